@@ -1,0 +1,33 @@
+# `make run` trains and tests a model; `make test` runs the tests. Each sets up .venv first.
+PYTHON ?= python3
+BIN := .venv/bin
+BACKENDS := tensorflow jax torch
+# The release that the tests and the published figures use. The package itself admits a range.
+TORCH ?= torch==2.13.0
+
+.PHONY: run test lint $(BACKENDS:%=test-%)
+
+run: .venv/installed
+	$(BIN)/keras-densenet train $(ARGS)
+
+test: .venv/installed-dev
+	$(MAKE) --jobs=2 --output-sync --keep-going --no-print-directory $(BACKENDS:%=test-%)
+
+$(BACKENDS:%=test-%): test-%: .venv/installed-dev
+	KERAS_BACKEND=$* $(BIN)/python -m pytest -q -p no:cacheprovider $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[jax,torch,onnx,litert,dev]' '$(TORCH)'
+	touch $@ .venv/installed

@@ -1,0 +1,25 @@
+"""DenseNets for Keras 3, the same on TensorFlow, JAX and torch."""
+
+from keras_densenet.classification import classify
+from keras_densenet.densenet import DenseNet, DenseNet121, DenseNet161, DenseNet169, DenseNet201, DenseNet264
+from keras_densenet.errors import DenseNetError, DivergedError, ExportError, InputError
+from keras_densenet.exporting import export
+from keras_densenet.vqa import DilatedDenseNetVQA
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DenseNet",
+    "DenseNet121",
+    "DenseNet161",
+    "DenseNet169",
+    "DenseNet201",
+    "DenseNet264",
+    "DenseNetError",
+    "DilatedDenseNetVQA",
+    "DivergedError",
+    "ExportError",
+    "InputError",
+    "classify",
+    "export",
+]

@@ -1,0 +1,30 @@
+"""The only code that names a backend. Everything else uses `keras.ops` and `kernels`."""
+
+import contextlib
+
+import keras
+
+from keras_densenet.backends.portable import EPSILON, Kernels, Tensor
+
+__all__ = ["EPSILON", "Tensor", "kernels", "reserve_gpus_for_keras"]
+
+
+def _fastest_kernels() -> Kernels:
+    if keras.backend.backend() == "tensorflow":
+        from keras_densenet.backends.tensorflow_kernels import TensorFlowKernels
+
+        return TensorFlowKernels()
+    return Kernels()
+
+
+kernels = _fastest_kernels()
+
+
+def reserve_gpus_for_keras() -> None:
+    """Keep TensorFlow, when it only runs tf.data for another backend, from taking the GPUs' memory."""
+    if keras.backend.backend() != "tensorflow":
+        import tensorflow as tf
+
+        # Raised once TensorFlow has started, and then the user's choice stands.
+        with contextlib.suppress(RuntimeError):
+            tf.config.set_visible_devices([], "GPU")

@@ -1,0 +1,27 @@
+"""LiteRT's .tflite file, in its built-in operations only."""
+
+import contextlib
+import io
+import tempfile
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
+
+from keras_densenet.backends.formats import saved_model
+from keras_densenet.backends.formats.signature import Served
+
+
+def write(model: keras.Model, path: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
+        saved_model.write(model, Path(scratch))
+        converter = tf.lite.TFLiteConverter.from_saved_model(
+            scratch, signature_keys=["serving_default", "labels"]
+        )
+        path.write_bytes(converter.convert())
+
+
+def load(path: Path) -> Served:
+    run = Interpreter(model_content=path.read_bytes()).get_signature_runner("serving_default")
+    return lambda inputs: next(iter(run(**inputs).values()))

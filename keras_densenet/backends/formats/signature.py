@@ -1,0 +1,30 @@
+"""The named inputs and output that every format serves."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from keras_densenet import inspection
+
+Served: TypeAlias = Callable[[dict[str, np.ndarray]], np.ndarray]
+
+
+def input_specs(model: keras.Model) -> dict[str, tf.TensorSpec]:
+    inputs = model.input if inspection.answers_questions(model) else {"image": model.inputs[0]}
+    return {name: tf.TensorSpec((None, *inputs[name].shape[1:]), tf.float32, name) for name in sorted(inputs)}
+
+
+def named_function(model: keras.Model) -> Callable[..., dict[str, Any]]:
+    """From `image` in 0–255 and perhaps `questions`, to "probabilities" or "logits"."""
+    names = list(input_specs(model))
+    output = "logits" if inspection.returns_logits(model) else "probabilities"
+
+    def serve(*inputs: Any) -> dict[str, Any]:
+        named = dict(zip(names, inputs, strict=True))
+        return {output: inspection.call_on_pixels(partial(model, training=False), model, named)}
+
+    return serve

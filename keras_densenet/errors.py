@@ -1,0 +1,47 @@
+"""The errors a user can cause, and the checks on settings that raise them."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+
+class DenseNetError(Exception):
+    """A fault whose message, one line, names the cause and the way out."""
+
+
+class InputError(DenseNetError, ValueError):
+    """A setting or file that cannot be used."""
+
+
+class DivergedError(DenseNetError, FloatingPointError):
+    """Training produced numbers that are not finite."""
+
+
+class ExportError(DenseNetError, RuntimeError):
+    """An export could not be written, or did not match its model."""
+
+
+def check_integer(name: str, value: object, low: int = 1, high: float = math.inf) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+        bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high:,}"
+        raise InputError(f"{name} must be a whole number {bounds}, not {value!r}.")
+
+
+def check_number(name: str, value: object, low: float, high: float, ends: str = "[)") -> None:
+    """Check that `value` lies in an interval; `ends` holds the interval's two brackets."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        number = float(value)
+        if low < number < high or (number, ends[0]) == (low, "[") or (number, ends[1]) == (high, "]"):
+            return
+    raise InputError(f"{name} must be a number in {ends[0]}{low:g}, {high:g}{ends[1]}, not {value!r}.")
+
+
+def check_choice(name: str, value: object, choices: Collection[object]) -> None:
+    if value not in list(choices):
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, short enough to quote in a one-line message."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:200].rstrip(".") if lines else type(error).__name__

@@ -1,0 +1,20 @@
+"""The layers that the builders use beside Keras's own."""
+
+from keras_densenet.layers.dense import DenseLayer, Transition
+from keras_densenet.layers.inputs import AppendCoordinates, ImagenetScaling
+from keras_densenet.layers.normalization import Activate, Standardize
+from keras_densenet.layers.output import LabelledDense
+from keras_densenet.layers.question import FeaturesPerQuestion, QuestionFiLM, SubjectFiLM
+
+__all__ = [
+    "Activate",
+    "AppendCoordinates",
+    "DenseLayer",
+    "FeaturesPerQuestion",
+    "ImagenetScaling",
+    "LabelledDense",
+    "QuestionFiLM",
+    "Standardize",
+    "SubjectFiLM",
+    "Transition",
+]

@@ -1,0 +1,83 @@
+"""The layers through which questions enter a model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_densenet.backends import Tensor
+from keras_densenet.layers.normalization import Shape, register
+
+
+def modulate(maps: Tensor, film: Tensor) -> Tensor:
+    """Maps (B, H, W, C) under scales and shifts (B or 1, N, 2C), as one batch (B·N, H, W, C)."""
+    scale, shift = ops.split(film[:, :, None, None, :], 2, axis=-1)
+    return ops.reshape(ops.relu(maps[:, None] * scale + shift), (-1, *ops.shape(maps)[1:]))
+
+
+@register
+class SubjectFiLM(keras.Layer):
+    """Copies each image's map once a subject, under that subject's learned scale and shift."""
+
+    def __init__(self, subjects: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.subjects = subjects
+
+    def build(self, input_shape: Shape) -> None:
+        self.table = self.add_weight(
+            name="table",
+            shape=(self.subjects, 2 * input_shape[-1]),
+            initializer=keras.initializers.RandomNormal(stddev=1.0),
+        )
+
+    def call(self, maps: Tensor) -> Tensor:
+        return modulate(maps, ops.expand_dims(self.table, 0))
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (None, *input_shape[1:])
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"subjects": self.subjects}
+
+
+@register
+class QuestionFiLM(keras.Layer):
+    """Copies each image's map once a question. Its inputs are the maps and (B, Q, 2C) parameters."""
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        return modulate(*inputs)
+
+    def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
+        return (None, *input_shape[0][1:])
+
+
+@register
+class FeaturesPerQuestion(keras.Layer):
+    """Gives each question its features: from [(passes, F), (B, Q, question_size)] to (B, Q, F).
+
+    The passes are one an image, one a subject or one a question, as `conditioning` says.
+    """
+
+    def __init__(self, conditioning: str, subjects: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.conditioning = conditioning
+        self.subjects = subjects
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        features, questions = inputs
+        batch, count, _ = ops.shape(questions)
+        width = features.shape[-1]
+        if self.conditioning == "head":
+            return ops.broadcast_to(features[:, None], (batch, count, width))
+        if self.conditioning == "subject":
+            by_subject = ops.reshape(features, (batch, self.subjects, width))
+            return ops.matmul(questions[:, :, : self.subjects], by_subject)
+        return ops.reshape(features, (batch, count, width))
+
+    def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
+        features, questions = input_shape
+        return (*questions[:2], features[-1])
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"conditioning": self.conditioning, "subjects": self.subjects}

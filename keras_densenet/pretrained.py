@@ -1,0 +1,159 @@
+"""Finding published weights, and loading timm's checkpoints without torch."""
+
+import re
+import zipfile
+from importlib import resources
+from pathlib import Path
+
+import keras
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from keras_densenet.backends import EPSILON
+from keras_densenet.errors import InputError, first_line
+from keras_densenet.files import PathLike
+from keras_densenet.layers import Activate, DenseLayer, Standardize, Transition
+from keras_densenet.layers.dense import Composite
+from keras_densenet.trunk import Trunk
+
+PUBLISHED_SIZES: dict[int, tuple[tuple[int, ...], int]] = {
+    121: ((6, 12, 24, 16), 32),
+    161: ((6, 12, 36, 24), 48),
+    169: ((6, 12, 32, 32), 32),
+    201: ((6, 12, 48, 32), 32),
+    264: ((6, 12, 64, 48), 32),
+}
+IMAGENET_WEIGHTS = {PUBLISHED_SIZES[depth]: f"timm/densenet{depth}.tv_in1k" for depth in (121, 161, 169, 201)}
+WEIGHT_SUFFIXES = (".safetensors", ".h5", ".keras")
+
+
+def imagenet_labels() -> list[str]:
+    return resources.files("keras_densenet").joinpath("imagenet_labels.txt").read_text("utf-8").splitlines()
+
+
+def locate(weights: PathLike, trunk: Trunk) -> Path:
+    """The local file for a builder's `weights` argument, downloaded if need be."""
+    if weights == "imagenet":
+        name = IMAGENET_WEIGHTS.get((tuple(trunk.blocks), trunk.growth_rate))
+        if name is None:
+            raise InputError(
+                "ImageNet weights exist for DenseNet-121, 161, 169 and 201 only. Pass weights=None."
+            )
+        return _download(name)
+    path = Path(weights)
+    if path.suffix.lower() in WEIGHT_SUFFIXES:
+        if not path.is_file():
+            raise InputError(f"The weights file {path} does not exist.")
+        return path
+    if isinstance(weights, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", weights) and not path.exists():
+        return _download(weights)
+    raise InputError(
+        f"weights must be None, 'imagenet', a Hugging Face name such as 'timm/densenet121.ra_in1k', "
+        f"or a .safetensors, .weights.h5 or .keras file, not {str(weights)!r}."
+    )
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    cached = try_to_load_from_cache(name, "model.safetensors")
+    try:
+        return Path(cached if isinstance(cached, str) else hf_hub_download(name, "model.safetensors"))
+    except Exception as error:  # The hub's client raises its own, its HTTP library's and the system's.
+        raise ConnectionError(
+            f"Cannot download {name} from the Hugging Face hub ({first_line(error).split('. ')[0]}). "
+            "Check the name and the network, or give a local model.safetensors as the weights."
+        ) from error
+
+
+def is_timm(path: Path) -> bool:
+    return path.suffix.lower() == ".safetensors"
+
+
+def load(model: keras.Model, path: Path) -> None:
+    try:
+        if is_timm(path):
+            _load_timm(model, _Checkpoint(safetensors.numpy.load_file(path)))
+        else:
+            model.load_weights(path)
+    except (OSError, ValueError, TypeError, zipfile.BadZipFile, safetensors.SafetensorError) as error:
+        raise InputError(
+            f"The weights in {path} do not load into {model.name}: {first_line(error)}."
+        ) from error
+
+
+class _Checkpoint:
+    """Hands out each of timm's tensors once, checking its shape, so that leftovers show."""
+
+    def __init__(self, tensors: dict[str, np.ndarray]) -> None:
+        self.unused = {
+            key: value for key, value in tensors.items() if not key.endswith(".num_batches_tracked")
+        }
+
+    def take(self, key: str, shape: tuple[int, ...]) -> np.ndarray:
+        if key not in self.unused:
+            raise ValueError(f"{key} is missing")
+        if self.unused[key].shape != shape:
+            raise ValueError(f"{key} has the shape {self.unused[key].shape}, and the model needs {shape}")
+        return self.unused.pop(key)
+
+    def load_kernel(self, key: str, kernel: keras.Variable) -> None:
+        height, width, inputs, outputs = kernel.shape
+        kernel.assign(self.take(f"{key}.weight", (outputs, inputs, height, width)).transpose(2, 3, 1, 0))
+
+    def load_norm(self, key: str, consumer: Activate | Composite, block: "_Block") -> None:
+        """Split a batch normalisation between the block's statistics and the consumer's scale and shift."""
+        gamma, beta, mean, variance = (
+            self.take(f"{key}.{part}", tuple(consumer.scale.shape)).astype("float64")
+            for part in ("weight", "bias", "running_mean", "running_var")
+        )
+        block.adopt(mean, variance)
+        # Where this consumer's statistics differ from the first one's, the difference folds in.
+        gain = gamma / np.sqrt(variance + EPSILON)
+        consumer.scale.assign(gain * np.sqrt(block.variance + EPSILON))
+        consumer.shift.assign(beta + gain * (block.mean - mean))
+
+
+class _Block:
+    """The moving statistics of a block's maps so far. Each map takes those of its first consumer."""
+
+    def __init__(self, first: Standardize) -> None:
+        self.newest = first
+        self.mean = self.variance = np.zeros(0)
+
+    def adopt(self, mean: np.ndarray, variance: np.ndarray) -> None:
+        known = len(self.mean)
+        self.newest.moving_mean.assign(mean[known:])
+        self.newest.moving_variance.assign(variance[known:])
+        self.mean = np.append(self.mean, mean[known:])
+        self.variance = np.append(self.variance, variance[known:])
+
+
+def _load_timm(model: keras.Model, checkpoint: _Checkpoint) -> None:
+    layers = {layer.name: layer for layer in model.layers}
+    basic = any(isinstance(layer, DenseLayer) and not layer.bottleneck_filters for layer in model.layers)
+    if basic or "stem_norm" not in layers or not isinstance(layers["features"], Activate):
+        raise ValueError("timm's checkpoints need bottlenecks, the ImageNet stem and walkthrough=False")
+    checkpoint.load_kernel("features.conv0", layers["stem_conv"].kernel)
+    checkpoint.load_norm("features.norm0", layers["stem_relu"], _Block(layers["stem_norm"]))
+    block = _Block(layers["stem_standardize"])
+    for name, layer in layers.items():
+        if isinstance(layer, DenseLayer):
+            key = "features." + name.replace("stage", "denseblock").replace("_layer", ".denselayer")
+            checkpoint.load_norm(f"{key}.norm1", layer.bottleneck, block)
+            checkpoint.load_kernel(f"{key}.conv1", layer.bottleneck.kernel)
+            checkpoint.load_norm(f"{key}.norm2", layer, _Block(layer.bottleneck.standardize))
+            checkpoint.load_kernel(f"{key}.conv2", layer.kernel)
+            block.newest = layer.standardize
+        elif isinstance(layer, Transition):
+            checkpoint.load_norm(f"features.{name}.norm", layer, block)
+            checkpoint.load_kernel(f"features.{name}.conv", layer.kernel)
+            block = _Block(layer.standardize)
+    checkpoint.load_norm("features.norm5", layers["features"], block)
+
+    if classifier := layers.get("classifier"):
+        classifier.kernel.assign(checkpoint.take("classifier.weight", tuple(classifier.kernel.shape)[::-1]).T)
+        classifier.bias.assign(checkpoint.take("classifier.bias", tuple(classifier.bias.shape)))
+    if unused := sorted(checkpoint.unused.keys() - {"classifier.weight", "classifier.bias"}):
+        raise ValueError(f"the model has no place for {len(unused)} tensors, such as {unused[0]}")

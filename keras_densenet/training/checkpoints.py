@@ -1,0 +1,70 @@
+"""The last and the best epoch of a run, on disk."""
+
+import time
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import keras
+
+from keras_densenet.errors import InputError, first_line
+from keras_densenet.files import atomically, read_json, write_json
+
+Epoch: TypeAlias = dict[str, Any]
+
+
+def best_epoch(history: list[Epoch], monitor: str) -> Epoch:
+    """The epoch with the highest score; among equals, the one trained longest."""
+    return max(history, key=lambda epoch: (epoch[monitor], epoch["epoch"]))
+
+
+class Checkpoints(keras.callbacks.Callback):
+    """Saves weights and optimizer after each epoch.
+
+    Keras's `BackupAndRestore` overwrites in place and forgets the best score. Here each epoch has
+    a file of its own, and counts only once history.json, replaced in one step, lists it.
+    """
+
+    def __init__(self, folder: Path, monitor: str) -> None:
+        super().__init__()
+        self._folder = folder
+        self._monitor = monitor
+        self._index = folder / "history.json"
+        self.history: list[Epoch] = read_json(self._index) if self._index.exists() else []
+
+    def restore_last(self, model: keras.Model) -> int:
+        """Load the last finished epoch, if any, and return the number of epochs done."""
+        if not self.history:
+            return 0
+        if not model.optimizer.built:
+            model.optimizer.build(model.trainable_variables)
+        self._load(model, self.history[-1])
+        return int(self.history[-1]["epoch"])
+
+    def restore_best(self, model: keras.Model) -> None:
+        self._load(model, best_epoch(self.history, self._monitor))
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._began = time.monotonic()
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        record = {"epoch": epoch + 1, "seconds": time.monotonic() - self._began}
+        record |= {name: float(value) for name, value in logs.items()}
+        with atomically(self._file(record)) as draft:
+            self.model.save_weights(draft)
+        self.history.append(record)
+        write_json(self._index, self.history)
+        needed = {self._file(record), self._file(best_epoch(self.history, self._monitor))}
+        for stale in set(self._folder.glob("epoch-*.weights.h5")) - needed:
+            stale.unlink()
+
+    def _file(self, epoch: Epoch) -> Path:
+        return self._folder / f"epoch-{epoch['epoch']}.weights.h5"
+
+    def _load(self, model: keras.Model, epoch: Epoch) -> None:
+        try:
+            model.load_weights(self._file(epoch))
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"The checkpoint {self._file(epoch)} does not load: {first_line(error)}. "
+                f"Remove {self._folder} to train from the start."
+            ) from error

@@ -1,0 +1,91 @@
+"""A folder belongs to one run: the one whose settings its run.json holds."""
+
+import json
+import platform
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import keras
+
+import keras_densenet
+from keras_densenet.errors import InputError
+from keras_densenet.files import PARTIAL_PREFIX, read_json, write_json
+
+FORMAT = 1
+MANIFEST = "run.json"
+LOCK = ".lock"
+FILE_MANAGER_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
+
+
+@contextmanager
+def claim_folder(folder: Path, kind: str, settings: dict[str, Any]) -> Iterator[None]:
+    """Hold a folder that is new, empty or this very run's. Any other is refused, untouched."""
+    settings = json.loads(json.dumps(settings))
+    _check_ours(folder, kind, settings)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / LOCK).acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another process is running in {folder}. Wait for it, or name another folder."
+        ) from None
+    with lock:
+        _check_ours(folder, kind, settings)  # Another run may have come and gone before the lock.
+        for abandoned in list(folder.rglob(f"{PARTIAL_PREFIX}*")):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        if not (folder / MANIFEST).exists():
+            write_json(folder / MANIFEST, {"format": FORMAT, "kind": kind, "settings": settings})
+        yield
+
+
+def read_settings(folder: Path, kind: str) -> dict[str, Any]:
+    """The settings of the `kind` run that a folder holds."""
+    manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else None
+    if not isinstance(manifest, dict) or manifest.get("kind") != kind or "settings" not in manifest:
+        raise InputError(f"{folder} holds something other than a `{kind}` run. Name another folder.")
+    if manifest.get("format") != FORMAT:
+        raise InputError(f"{folder} was written by a newer keras-densenet. Upgrade, or name another folder.")
+    return manifest["settings"]
+
+
+def _check_ours(folder: Path, kind: str, settings: dict[str, Any]) -> None:
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise InputError(f"{folder} is a file. Name a new or empty folder.")
+    names = {entry.name for entry in folder.iterdir() if not entry.name.startswith(PARTIAL_PREFIX)}
+    if names <= {LOCK, *FILE_MANAGER_LITTER}:
+        return
+    if differences := _differences(read_settings(folder, kind), settings):
+        raise InputError(
+            f"{folder} holds a run with other settings ({'; '.join(differences[:3])}). "
+            "Repeat its settings to go on, or name another folder."
+        )
+
+
+def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    found = []
+    for name in stored | wanted:
+        old, new = stored.get(name), wanted.get(name)
+        if isinstance(old, dict) and isinstance(new, dict):
+            found += _differences(old, new)
+        elif old != new:
+            found.append(f"{name} is {old} there and {new} here")
+    return found
+
+
+def provenance() -> dict[str, Any]:
+    """The backend and the versions that a result was obtained with."""
+    backend = keras.backend.backend()
+    versions = {
+        "python": platform.python_version(),
+        "keras-densenet": keras_densenet.__version__,
+        "keras": keras.version(),
+        backend: sys.modules[backend].__version__,
+    }
+    return {"backend": backend, "versions": versions}

@@ -1,0 +1,37 @@
+"""Muon for convolutions, and a learning-rate schedule."""
+
+import math
+
+import keras
+from keras import ops
+
+from keras_densenet.backends import Tensor
+from keras_densenet.layers.normalization import register
+
+
+@register
+class ConvolutionMuon(keras.optimizers.Muon):
+    """Orthogonalises the updates of convolution kernels, which Keras's Muon hands to AdamW.
+
+    Every other weight, and any whose path matches `exclude_layers`, gets AdamW.
+    """
+
+    def _should_use_adamw(self, variable: keras.Variable) -> bool:
+        return len(variable.shape) != 4 or any(name in variable.path for name in self.exclude_layers)
+
+    def zeropower_via_newtonschulz5(self, x: Tensor, steps: int) -> Tensor:
+        matrix = super().zeropower_via_newtonschulz5(ops.reshape(x, (-1, x.shape[-1])), steps)
+        return ops.reshape(matrix, x.shape)
+
+    def lr_adjust(self, x: Tensor) -> Tensor:
+        return x * (self.rms_rate * math.sqrt(max(math.prod(x.shape[:-1]), x.shape[-1])))
+
+
+def warmup_cosine(
+    peak: float, final: float, steps: int, warmup: float
+) -> keras.optimizers.schedules.CosineDecay:
+    """A rate that climbs to `peak` over the share `warmup` of the steps, then falls to `final`."""
+    warmup_steps = int(warmup * steps)
+    return keras.optimizers.schedules.CosineDecay(
+        0.0, steps - warmup_steps, alpha=final / peak, warmup_target=peak, warmup_steps=warmup_steps
+    )

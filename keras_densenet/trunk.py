@@ -1,0 +1,129 @@
+"""The dense stages and transitions under every model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+
+from keras_densenet.backends import Tensor
+from keras_densenet.errors import InputError, check_integer, check_number
+from keras_densenet.layers import Activate, DenseLayer, Standardize, Transition
+from keras_densenet.layers.dense import MAX_RATE
+
+MAX_GROWTH_RATE = 1024
+MAX_DEPTH = 512
+
+
+@dataclass(frozen=True)
+class Trunk:
+    """The settings of a network's dense stages. `DenseNet` documents each."""
+
+    blocks: Sequence[int]
+    growth_rate: int
+    compression: float
+    bottleneck: bool
+    dilation_base: int
+    dilation_cycle: int | None
+    dropout: float
+    l2: float
+    walkthrough: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.blocks, Sequence) or not self.blocks:
+            raise InputError(
+                f"blocks must list the layers of each stage, as in (6, 12), not {self.blocks!r}."
+            )
+        for depth in self.blocks:
+            check_integer("each entry of blocks", depth, high=MAX_DEPTH)
+        check_integer("growth_rate", self.growth_rate, high=MAX_GROWTH_RATE)
+        check_number("compression", self.compression, 0, 1, "(]")
+        check_integer("dilation_base", self.dilation_base)
+        if self.dilation_cycle is not None:
+            check_integer("dilation_cycle", self.dilation_cycle)
+        check_number("dropout", self.dropout, 0, 1)
+        check_number("l2", self.l2, 0, 1)
+
+    def dilation_rate(self, layer: int) -> int:
+        exponent = layer % self.dilation_cycle if self.dilation_cycle else layer
+        return min(int(self.dilation_base) ** exponent, MAX_RATE)
+
+    def bottleneck_filters(self, input_channels: int) -> int | None:
+        if not self.bottleneck:
+            return None
+        return 4 * (input_channels if self.walkthrough else self.growth_rate)
+
+    def regularizer(self) -> keras.Regularizer | None:
+        return keras.regularizers.L2(self.l2) if self.l2 else None
+
+    def check_image_shape(self, shape: Sequence[Any], stem_stride: int) -> None:
+        if keras.config.image_data_format() != "channels_last":
+            raise InputError(
+                "keras-densenet takes channels-last images, but Keras is set to channels_first. "
+                "Call keras.config.set_image_data_format('channels_last')."
+            )
+        if len(shape) != 3:
+            raise InputError(f"An image's shape is (height, width, channels), not {tuple(shape)}.")
+        check_integer("The number of image channels", shape[2])
+        for name, side in (("height", shape[0]), ("width", shape[1])):
+            if side is not None:
+                smallest = stem_stride * 2 ** (len(self.blocks) - 1)
+                check_integer(f"The image {name} in (height, width, channels)", side, low=smallest)
+
+
+def conv(x: Tensor, filters: int, size: int, stride: int, trunk: Trunk, name: str) -> Tensor:
+    """A convolution outside the dense stages, padded equally on every side."""
+    padding = "same"
+    if stride > 1 and not all(side and side % 2 for side in x.shape[1:3]):
+        # On an even side, "same" pads unevenly, and the published weights expect otherwise.
+        x, padding = keras.layers.ZeroPadding2D(size // 2, name=f"{name}_pad")(x), "valid"
+    return keras.layers.Conv2D(
+        filters,
+        size,
+        stride,
+        padding,
+        use_bias=False,
+        kernel_initializer="he_uniform",
+        kernel_regularizer=trunk.regularizer(),
+        name=name,
+    )(x)
+
+
+def norm_relu(x: Tensor, name: str) -> Tensor:
+    return Activate(name=f"{name}_relu")([Standardize(name=f"{name}_norm")(x)])
+
+
+def dense_stages(x: Tensor, trunk: Trunk) -> Tensor:
+    """From a stem's output to the network's last feature map."""
+    features, raw = [Standardize(name="stem_standardize")(x)], [x]
+
+    def add(layer: keras.Layer, inputs: list[Tensor]) -> None:
+        outputs = layer(list(inputs))
+        features.append(outputs[0] if trunk.walkthrough else outputs)
+        raw.append(outputs[1] if trunk.walkthrough else None)
+
+    # The walkthrough has no final normalisation, so its head reads the maps as they were made.
+    shared = {"dropout": trunk.dropout, "l2": trunk.l2, "keep_raw": trunk.walkthrough}
+    for stage, depth in enumerate(trunk.blocks, start=1):
+        for index in range(depth):
+            layer = DenseLayer(
+                trunk.growth_rate,
+                trunk.bottleneck_filters(channels(features)),
+                dilation_rate=trunk.dilation_rate(index),
+                name=f"stage{stage}_layer{index + 1}",
+                **shared,
+            )
+            add(layer, features)
+        if stage < len(trunk.blocks):
+            filters = max(1, int(trunk.compression * channels(features)))
+            add(
+                Transition(filters, relu=not trunk.walkthrough, name=f"transition{stage}", **shared), features
+            )
+            del features[:-1], raw[:-1]
+    if trunk.walkthrough:
+        return keras.layers.Concatenate(name="features")(raw)
+    return Activate(name="features")(features)
+
+
+def channels(features: Sequence[Tensor]) -> int:
+    return sum(feature.shape[-1] for feature in features)

@@ -1,0 +1,61 @@
+import os
+from pathlib import Path
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+import hypothesis
+import keras
+import pytest
+
+import keras_densenet as kd
+import sort_of_clevr as soc
+from keras_densenet.files import load_model, save_model
+from tests.helpers import TINY_RECIPE, disturb
+
+hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
+hypothesis.settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(config, items):
+    if keras.backend.backend() != "tensorflow":
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("once")])
+        items[:] = [item for item in items if not item.get_closest_marker("once")]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    keras.utils.set_random_seed(0)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of outside test data: photos/ and reference-sort-of-clevr/."""
+    if not os.environ.get("KERAS_DENSENET_TEST_DATA"):
+        pytest.skip("KERAS_DENSENET_TEST_DATA is not set")
+    return Path(os.environ["KERAS_DENSENET_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    soc.train(soc.recipe(**TINY_RECIPE), folder, verbose=0)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained_vqa(finished_run):
+    return load_model(finished_run / "model.keras")
+
+
+@pytest.fixture(scope="session")
+def classifier():
+    keras.utils.set_random_seed(0)
+    labels = ["ant", "[red]bee", "cát", "dog", "eel", "fox"]
+    return disturb(kd.DenseNet((2, 1), 4, dilation_base=2, input_shape=(32, 32, 3), classes=6, labels=labels))
+
+
+@pytest.fixture(scope="session")
+def classifier_file(classifier, tmp_path_factory):
+    path = tmp_path_factory.mktemp("classifier") / "model.keras"
+    save_model(classifier, path)
+    return path

@@ -1,0 +1,186 @@
+import json
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+from PIL import Image
+
+import keras_densenet as kd
+import sort_of_clevr as soc
+from tests.helpers import as_numpy, contents, pixels, run_python
+
+TENSORFLOW_ALONE = """
+import sys
+sys.modules["keras_densenet"] = sys.modules["sort_of_clevr"] = None
+import numpy as np, tensorflow as tf
+served, data = tf.saved_model.load(sys.argv[1]), np.load(sys.argv[2])
+for images, count in ((1, 1), (2, 36), (7, 4)):
+    inputs = {"image": data["image"][:images], "questions": data["questions"][:images, :count]}
+    for found in (served.serve(inputs), served.signatures["serving_default"](**inputs)["probabilities"]):
+        np.testing.assert_allclose(found, data["expected"][:images, :count], atol=1e-4)
+print(b" ".join(served.signatures["labels"](indices=tf.range(10))["labels"].numpy()).decode())
+"""
+
+
+def scenes(count=7):
+    return next(soc.dataset("test", count, scenes=count).as_numpy_iterator())[0]
+
+
+@pytest.fixture(scope="module")
+def served_classifier(classifier, tmp_path_factory):
+    path = tmp_path_factory.mktemp("export") / "classifier"
+    kd.export(classifier, path)
+    return path
+
+
+def test_tensorflow_alone_serves_a_trained_vqa_model(tmp_path, trained_vqa):
+    kd.export(trained_vqa, tmp_path / "served")
+    np.savez(tmp_path / "data.npz", expected=trained_vqa.predict(scenes(), verbose=0), **scenes())
+    process = run_python("-c", TENSORFLOW_ALONE, tmp_path / "served", tmp_path / "data.npz")
+    assert process.returncode == 0, process.stderr
+    assert tuple(process.stdout.split()) == soc.ANSWERS
+    assert tuple(json.loads((tmp_path / "served/assets.extra/labels.json").read_text())) == soc.ANSWERS
+
+
+def test_a_classifier_is_served_at_any_batch_size(served_classifier, classifier):
+    served = tf.saved_model.load(served_classifier)
+    for count in (1, 5):
+        images = pixels(count, 32, 32, 3, seed=count)
+        assert_allclose(served.serve(images), as_numpy(classifier(images)), atol=1e-4)
+
+
+@pytest.mark.once
+def test_saved_model_cli_runs_it(tmp_path, served_classifier, classifier):
+    np.save(tmp_path / "image.npy", pixels(2, 32, 32, 3))
+    arguments = ("--dir", served_classifier, "--tag_set", "serve", "--signature_def", "serving_default")
+    files = ("--inputs", f"image={tmp_path / 'image.npy'}", "--outdir", tmp_path)
+    process = run_python(Path(sys.executable).with_name("saved_model_cli"), "run", *arguments, *files)
+    assert process.returncode == 0, process.stderr
+    assert_allclose(np.load(tmp_path / "probabilities.npy"), classifier(pixels(2, 32, 32, 3)), atol=1e-4)
+
+
+def saved_variants():
+    picture = Image.fromarray(pixels(5, 6, 3).astype("uint8")).resize((90, 70), Image.Resampling.BICUBIC)
+    faded = picture.convert("RGBA")
+    faded.putalpha(100)
+    yield from ((picture, {"format": format}) for format in ("PNG", "JPEG", "BMP", "GIF", "WEBP"))
+    yield from ((picture.convert(mode), {"format": "PNG"}) for mode in ("L", "P"))
+    yield from ((picture.convert(mode), {"format": "JPEG"}) for mode in ("L", "CMYK"))
+    yield from ((faded, {"format": format}) for format in ("PNG", "WEBP"))
+    yield Image.fromarray(np.asarray(picture.convert("L"), "uint16") * 257), {"format": "PNG"}
+    for orientation in range(1, 9):
+        exif = Image.Exif()
+        exif.endian = "<>"[orientation % 2]
+        exif[0x0112] = orientation
+        yield picture, {"format": "JPEG", "exif": exif}
+
+
+@pytest.mark.once
+def test_encoded_images_get_the_labels_that_classify_gives(tmp_path, served_classifier, classifier):
+    from keras_densenet.backends.formats.decoding import decode_and_crop
+    from keras_densenet.images import centre_crop, read_image
+
+    paths = []
+    for index, (image, options) in enumerate(saved_variants()):
+        paths.append(tmp_path / str(index))
+        image.save(paths[-1], **options)
+        in_graph = decode_and_crop(tf.constant(paths[-1].read_bytes()), (32, 32, 3))
+        assert_allclose(
+            in_graph, centre_crop(read_image(paths[-1]), 32, 32), atol=3, err_msg=f"{image.mode} {options}"
+        )
+    served = tf.saved_model.load(served_classifier)
+    found = served.signatures["classify_bytes"](
+        image_bytes=tf.constant([path.read_bytes() for path in paths])
+    )
+    for result, labels, scores in zip(
+        kd.classify(classifier, paths), found["labels"], found["scores"], strict=True
+    ):
+        assert labels[0].numpy().decode() == result.predictions[0].label
+        assert_allclose(scores, [prediction.probability for prediction in result.predictions], atol=5e-3)
+
+
+def run_onnx(path, inputs):
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path)
+    return session.run(["probabilities"], inputs)[0], json.loads(
+        session.get_modelmeta().custom_metadata_map["labels"]
+    )
+
+
+def run_litert(path, inputs):
+    from ai_edge_litert.interpreter import Interpreter
+
+    runner = Interpreter(str(path)).get_signature_runner
+    probabilities = runner("serving_default")(**inputs)["probabilities"]
+    labels = runner("labels")(indices=np.arange(probabilities.shape[-1], dtype="int32"))["labels"]
+    return probabilities, [label.decode() for label in labels]
+
+
+@pytest.mark.parametrize(("format", "run"), [("onnx", run_onnx), ("litert", run_litert)])
+def test_other_runtimes_give_the_models_answers(tmp_path, trained_vqa, format, run):
+    kd.export(trained_vqa, tmp_path / "exported", format)
+    found, labels = run(tmp_path / "exported", scenes())
+    assert_allclose(found, trained_vqa.predict(scenes(), verbose=0), atol=1e-4)
+    assert tuple(labels) == soc.ANSWERS
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(("format", "run"), [("onnx", run_onnx), ("litert", run_litert)])
+def test_other_runtimes_take_the_other_models(tmp_path, classifier, format, run):
+    models = {"classifier": (classifier, {"image": pixels(2, 32, 32, 3)})}
+    for way in ("head", "question"):
+        models[way] = (kd.DilatedDenseNetVQA(growth_rate=2, blocks=(2,), conditioning=way), scenes(2))
+    for name, (model, inputs) in models.items():
+        kd.export(model, tmp_path / name, format)
+        expected = model(inputs if "questions" in inputs else inputs["image"])
+        assert_allclose(run(tmp_path / name, inputs)[0], expected, atol=1e-4)
+
+
+@pytest.mark.once
+def test_a_mixed_precision_model_without_scaling_exports_in_float32_with_scaling(tmp_path, classifier):
+    keras.config.set_dtype_policy("mixed_bfloat16")
+    try:
+        options = {"input_shape": (None, None, 3), "classes": 6, "include_preprocessing": False}
+        model = kd.DenseNet((2, 1), 4, dilation_base=2, **options)
+        model.set_weights(classifier.get_weights())
+        kd.export(model, tmp_path / "served")
+    finally:
+        keras.config.set_dtype_policy("float32")
+    served = tf.saved_model.load(tmp_path / "served")
+    assert_allclose(served.serve(pixels(2, 32, 32, 3)), classifier(pixels(2, 32, 32, 3)), atol=1e-4)
+
+
+@pytest.mark.skipif(
+    keras.backend.backend() == "torch", reason="Keras exports dict inputs on the other two only"
+)
+def test_keras_own_export_works(tmp_path, trained_vqa, classifier):
+    for model, inputs in ((trained_vqa, scenes(3)), (classifier, pixels(3, 32, 32, 3))):
+        model.export(tmp_path / model.name, verbose=False)
+        served = tf.saved_model.load(tmp_path / model.name)
+        assert_allclose(served.serve(inputs), model.predict_on_batch(inputs), atol=1e-4)
+
+
+@pytest.mark.once
+def test_an_export_that_differs_leaves_nothing(tmp_path, classifier, monkeypatch):
+    from keras_densenet.backends.formats import saved_model
+
+    write, other = saved_model.write, keras.models.clone_model(classifier)
+    monkeypatch.setattr(saved_model, "write", lambda _, path: write(other, path))
+    with pytest.raises(kd.ExportError, match="differs from the model"):
+        kd.export(classifier, tmp_path / "served")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.once
+def test_an_existing_path_and_a_foreign_model_are_refused(tmp_path, served_classifier, classifier):
+    before = contents(served_classifier)
+    with pytest.raises(kd.InputError, match="already exists"):
+        kd.export(classifier, served_classifier)
+    assert contents(served_classifier) == before
+    with pytest.raises(kd.InputError, match="not an image classifier"):
+        kd.export(keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)]), tmp_path / "foreign")

@@ -1,0 +1,70 @@
+import keras
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import keras_densenet as kd
+from keras_densenet import training
+from tests.helpers import contents
+
+
+def line():
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="ones")])
+    model.compile(keras.optimizers.Adam(training.warmup_cosine(0.1, 0, 8, 0.25)), "mse")
+    return model
+
+
+def batches(_first, value=1.0):
+    while True:
+        yield np.full((2, 1), value, "float32"), np.zeros((2, 1), "float32")
+
+
+class Interrupt(keras.callbacks.Callback):
+    def on_epoch_begin(self, epoch, logs=None):
+        if epoch == 2:
+            raise KeyboardInterrupt
+
+
+def test_a_resumed_run_keeps_its_optimizer_and_its_best_epoch(tmp_path):
+    # The loss falls, so with it as the score the first epoch is the best, from before the break.
+    options = {"epochs": 4, "steps_per_epoch": 2, "monitor": "loss", "verbose": 0}
+    first, resumed = line(), line()
+    training.fit(first, batches, **options | {"epochs": 1})
+    unbroken = training.fit(line(), batches, **options)
+    with pytest.raises(KeyboardInterrupt):
+        training.fit(line(), batches, checkpoints=tmp_path, callbacks=[Interrupt()], **options)
+    history = training.fit(resumed, batches, checkpoints=tmp_path, **options)
+    assert [epoch["loss"] for epoch in history] == [epoch["loss"] for epoch in unbroken]
+    assert_array_equal(resumed.get_weights()[0], first.get_weights()[0])
+    assert {path.name for path in tmp_path.iterdir()} == {
+        "history.json",
+        "epoch-1.weights.h5",
+        "epoch-4.weights.h5",
+    }
+
+
+def test_a_loss_that_turns_nan_stops_the_run_before_anything_is_saved(tmp_path):
+    options = {"epochs": 2, "steps_per_epoch": 2, "monitor": "loss", "verbose": 0, "checkpoints": tmp_path}
+    with pytest.raises(kd.DivergedError, match="epoch 1: the loss became nan"):
+        training.fit(line(), lambda first: batches(first, np.nan), **options)
+    assert not contents(tmp_path)
+
+
+@pytest.mark.once
+def test_a_folder_serves_one_run_and_is_otherwise_untouched(tmp_path):
+    def refused(folder, kind, settings, cause):
+        before = contents(tmp_path)
+        with pytest.raises(kd.InputError, match=cause), training.claim_folder(folder, kind, settings):
+            pass
+        assert contents(tmp_path) == before
+
+    with training.claim_folder(tmp_path / "run", "train", {"epochs": 3}):
+        refused(tmp_path / "run", "train", {"epochs": 3}, "Another process")
+    refused(tmp_path / "run", "train", {"epochs": 4}, "epochs is 3 there and 4 here")
+    refused(tmp_path / "run", "tune", {"epochs": 3}, "something other")
+    refused(tmp_path, "train", {}, "something other")
+    refused(tmp_path / "run" / "run.json", "train", {}, "is a file")
+
+    (tmp_path / "run" / ".partial-killed").mkdir()
+    with training.claim_folder(tmp_path / "run", "train", {"epochs": 3}):
+        assert not (tmp_path / "run" / ".partial-killed").exists()
