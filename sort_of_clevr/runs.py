@@ -1,0 +1,84 @@
+"""A training run, from a recipe to a folder of results."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_densenet import training
+from keras_densenet.figures import draw_curves
+from keras_densenet.files import PathLike, read_json, save_model, write_json
+from keras_densenet.training.checkpoints import Epoch, best_epoch
+from sort_of_clevr.accuracy import evaluate
+from sort_of_clevr.questions import FAMILIES
+from sort_of_clevr.recipes import Recipe
+from sort_of_clevr.sheets import draw_answer_sheet
+
+MONITOR = "val_relational"
+
+
+def fit(model: keras.Model, recipe: Recipe, data: Any = None, **options: Any) -> list[Epoch]:
+    """Compile and train a model by a recipe, with one whole schedule over the epochs to be run.
+
+    `data`, if given, replaces the recipe's training scenes. `options` go to `training.fit`.
+    """
+    options = {"epochs": recipe.epochs, "initial_epoch": 0, **options}
+    if "validation_data" not in options:
+        options["validation_data"] = recipe.split("validation").epoch(0)
+    if data is None:
+        scenes = recipe.split("train")
+        options.setdefault("steps_per_epoch", scenes.steps)
+    steps = options.get("steps_per_epoch") or len(data)
+    recipe.compile(model, steps * (options["epochs"] - options["initial_epoch"]))
+    return training.fit(
+        model, scenes.epochs_from if data is None else lambda _: data, monitor=MONITOR, **options
+    )
+
+
+def validation_scores(epoch: Epoch) -> dict[str, float]:
+    return {name: epoch[f"val_{name}"] for name in (*FAMILIES, "combined")}
+
+
+def train(
+    recipe: Recipe,
+    out: PathLike,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    verbose: int | str = "auto",
+) -> dict[str, Any]:
+    """Train, test the best validation epoch and write the results. Returns what metrics.json holds.
+
+    Called again with the same recipe and folder, it goes on from the last finished epoch.
+    """
+    folder = Path(out)
+    model = recipe.build_model()
+    with training.claim_folder(folder, "train", asdict(recipe)):
+        # metrics.json is written last, so it marks a finished run.
+        if not (folder / "metrics.json").exists():
+            history = fit(
+                model, recipe, checkpoints=folder / "checkpoints", callbacks=callbacks, verbose=verbose
+            )
+            _write_results(folder, recipe, model, history)
+        shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+        return read_json(folder / "metrics.json")
+
+
+def _write_results(folder: Path, recipe: Recipe, model: keras.Model, history: list[Epoch]) -> None:
+    best, test = best_epoch(history, MONITOR), recipe.split("test")
+    save_model(model, folder / "model.keras")
+    draw_curves(folder / "curves.png", history, list(FAMILIES), best["epoch"])
+    draw_answer_sheet(folder / "samples.png", model, test.scenes)
+    results = {
+        "test": evaluate(model, test.epoch(0)),
+        "validation": validation_scores(best),
+        "best_epoch": best["epoch"],
+        "parameters": model.count_params(),
+        "training_seconds": sum(epoch["seconds"] for epoch in history),
+        "seed": recipe.seed,
+        **training.provenance(),
+        "settings": asdict(recipe),
+        "history": history,
+    }
+    write_json(folder / "metrics.json", results)

@@ -1,0 +1,98 @@
+"""Scenes: where six objects stand and which are circles. Images and answers follow from them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+
+from keras_densenet.backends import Tensor
+from keras_densenet.errors import InputError
+
+COLOURS = {
+    "red": (255, 0, 0),
+    "green": (0, 255, 0),
+    "blue": (0, 0, 255),
+    "orange": (255, 156, 0),
+    "gray": (128, 128, 128),
+    "yellow": (255, 255, 0),
+}
+OBJECTS = len(COLOURS)
+IMAGE_SIZE = 75
+RADIUS = 5
+
+
+@dataclass
+class Scenes:
+    """N scenes, objects in colour order: `centres` (N, 6, 2) as x, y, and `is_circle` (N, 6)."""
+
+    centres: Tensor
+    is_circle: Tensor
+
+    def __post_init__(self) -> None:
+        centres, self.is_circle = tf.convert_to_tensor(self.centres), tf.cast(self.is_circle, tf.bool)
+        if centres.shape[1:] != (OBJECTS, 2) or not centres.shape[:2].is_compatible_with(
+            self.is_circle.shape
+        ):
+            raise InputError(
+                f"Scenes need centres of shape (N, {OBJECTS}, 2) and is_circle of shape (N, {OBJECTS}), "
+                f"not {centres.shape} and {self.is_circle.shape}."
+            )
+        if tf.executing_eagerly() and not np.isin(centres, range(RADIUS, IMAGE_SIZE - RADIUS)).all():
+            raise InputError(f"Centres must be whole numbers from {RADIUS} to {IMAGE_SIZE - RADIUS - 1}.")
+        self.centres = tf.cast(centres, tf.int32)
+
+    def __len__(self) -> int:
+        return int(self.centres.shape[0])
+
+    def take(self, indices: Tensor) -> "Scenes":
+        return Scenes(tf.gather(self.centres, indices), tf.gather(self.is_circle, indices))
+
+
+def subkey(key: Tensor, index: Tensor) -> Tensor:
+    """An independent stream of random numbers. A key is two int64s."""
+    return tf.random.fold_in(key, tf.cast(index, tf.int64), alg="philox")
+
+
+def random_integers(shape: Tensor, key: Tensor, low: int, high: int) -> Tensor:
+    return tf.random.stateless_uniform(shape, key, low, high, tf.int32, alg="philox")
+
+
+def random_permutations(shape: Tensor, key: Tensor) -> Tensor:
+    """Shuffled indices along the last axis."""
+    return tf.argsort(random_integers(shape, key, 0, 2**31 - 1), stable=True)
+
+
+def random_scenes(count: int, key: Tensor) -> Scenes:
+    """Draw scenes. A smaller `count` gives the first scenes of a larger one."""
+    centres = tf.zeros((count, 0, 2), tf.int32)
+    for index in range(OBJECTS):
+        centres = tf.concat([centres, _free_spot(centres, subkey(key, index))], axis=1)
+    return Scenes(centres, random_integers((count, OBJECTS), subkey(key, OBJECTS), 0, 2))
+
+
+def _free_spot(placed: Tensor, key: Tensor) -> Tensor:
+    """One more centre a scene, drawn again wherever it is too near those already placed."""
+
+    def draw(attempt: Tensor) -> Tensor:
+        return random_integers((placed.shape[0], 1, 2), subkey(key, attempt), RADIUS, IMAGE_SIZE - RADIUS)
+
+    def too_near(spot: Tensor) -> Tensor:
+        squared = tf.reduce_sum(tf.square(placed - spot), axis=2, keepdims=True)
+        return tf.reduce_any(squared < (2 * RADIUS) ** 2, axis=1, keepdims=True)
+
+    return tf.while_loop(
+        lambda _, spot: tf.reduce_any(too_near(spot)),
+        lambda attempt, spot: (attempt + 1, tf.where(too_near(spot), draw(attempt), spot)),
+        (1, draw(0)),
+    )[1]
+
+
+def augment(scenes: Scenes, key: Tensor) -> Scenes:
+    """Each scene under a random symmetry: flips, transpose, new colours, shapes swapped."""
+    count = tf.shape(scenes.centres)[0]
+    coins = random_integers((count, 1, 4), subkey(key, 0), 0, 2) == 1
+    centres = tf.where(coins[..., :2], IMAGE_SIZE - 1 - scenes.centres, scenes.centres)
+    centres = tf.where(coins[..., 2:3], centres[..., ::-1], centres)
+    is_circle = scenes.is_circle ^ coins[..., 3]
+    order = random_permutations((count, OBJECTS), subkey(key, 1))
+    return Scenes(tf.gather(centres, order, batch_dims=1), tf.gather(is_circle, order, batch_dims=1))
