@@ -1,0 +1,1 @@
+"""The `keras-densenet` command. It parses, calls the packages and prints."""

@@ -1,0 +1,29 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A .keras file.")]
+Preset = Annotated[
+    Literal["quick", "paper"] | None,
+    Option(
+        help="quick: our compact model, minutes on a CPU. paper: the paper's, days on a CPU.",
+        show_default="quick",
+    ),
+]
+RunFolder = Annotated[
+    Path | None,
+    Option(
+        help="A new or empty folder, or that of an unfinished run to go on with.",
+        show_default="new, under runs/",
+    ),
+]
+Seed = Annotated[int, Option(help="Decides the scenes and every other random choice.")]
+TrainScenes = Annotated[int | None, Option(help="The number of training scenes.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

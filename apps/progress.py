@@ -1,0 +1,71 @@
+"""A whole run's progress, with the time left."""
+
+import time
+from datetime import timedelta
+from typing import Any
+
+import keras
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from apps.terminal import messages, note
+
+
+def progress_bar() -> Progress:
+    """A bar that shows on a terminal only."""
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        TextColumn("left"),
+        console=messages,
+        transient=True,
+        disable=not messages.is_terminal,
+        refresh_per_second=2,
+        speed_estimate_period=120,
+    )
+
+
+def clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+class TrainingProgress(keras.callbacks.Callback):
+    """Moves a bar with each step, and prints a line for each epoch."""
+
+    def __init__(self, bar: Progress, heading: str) -> None:
+        super().__init__()
+        self._bar = bar
+        self._heading = heading
+
+    def on_train_begin(self, logs: Any = None) -> None:
+        note(self._heading)
+        self._task = self._bar.add_task("compiling", total=self.params["epochs"] * self.params["steps"])
+        self._first_epoch: int | None = None
+
+    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        self._epoch, self._began = epoch, time.monotonic()
+        if self._first_epoch is None:
+            self._first_epoch = epoch
+            self._bar.reset(self._task, completed=epoch * self.params["steps"])
+            if epoch:
+                note(f"Going on after epoch {epoch}.")
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._bar.update(self._task, advance=1, description=f"{self._name()}  {_scores(logs, '')}")
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        left = (time.monotonic() - self._began) * (self.params["epochs"] - epoch - 1)
+        note(
+            f"{self._name()}  loss {logs['loss']:.3f}  validation {_scores(logs, 'val_')}  {clock(left)} left"
+        )
+
+    def on_train_end(self, logs: Any = None) -> None:
+        self._bar.remove_task(self._task)
+
+    def _name(self) -> str:
+        return f"epoch {self._epoch + 1}/{self.params['epochs']}"
+
+
+def _scores(logs: dict[str, float], prefix: str) -> str:
+    return f"non-rel {logs[prefix + 'non_relational']:.1%} rel {logs[prefix + 'relational']:.1%}"

@@ -1,0 +1,84 @@
+"""What every command does around its work: start Keras quietly, and turn faults into one line."""
+
+import importlib
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+
+from apps.terminal import complain, note
+
+INTERRUPTED = 130
+
+
+@contextmanager
+def running(resumable_in: Path | None = None, needs_tensorflow: bool = True) -> Iterator[None]:
+    """Import Keras, and report whatever a user can cause without a traceback."""
+    try:
+        _start_keras(needs_tensorflow)
+        from keras_densenet import DenseNetError
+
+        try:
+            yield
+        except BrokenPipeError:
+            raise
+        except (DenseNetError, OSError) as error:
+            _fail(error)
+        except MemoryError:
+            _fail("Out of memory. Try a smaller batch or model.")
+    except KeyboardInterrupt:
+        note(
+            "Interrupted."
+            + (f" To go on, repeat the command with --out {resumable_in}" if resumable_in else "")
+        )
+        raise typer.Exit(INTERRUPTED) from None
+
+
+def new_run_folder(label: str) -> Path:
+    """An unused name under runs/. The run creates the folder once its settings have passed."""
+    stem = f"{label}-{time.strftime('%Y%m%d-%H%M%S')}"
+    folders = (Path("runs", f"{stem}-{number}" if number > 1 else stem) for number in count(1))
+    return next(folder for folder in folders if not folder.exists())
+
+
+def _fail(problem: object) -> NoReturn:
+    complain(problem)
+    raise typer.Exit(1)
+
+
+def _start_keras(with_tensorflow: bool) -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    try:
+        with native_stderr_silenced():
+            importlib.import_module("keras")
+            if with_tensorflow:
+                importlib.import_module("tensorflow")
+    except ModuleNotFoundError as error:
+        missing = (error.name or "").partition(".")[0]
+        _fail(
+            f"The backend needs {missing}, which is not installed. "
+            f"Run `pip install {missing}`, or choose another --backend."
+        )
+    except ValueError as error:
+        _fail(f"Keras does not start ({error}). Set KERAS_BACKEND or --backend to tensorflow, jax or torch.")
+
+
+@contextmanager
+def native_stderr_silenced() -> Iterator[None]:
+    """TensorFlow's libraries write to the descriptor as they load, before they read any log level."""
+    sys.stderr.flush()
+    original = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(original, 2)
+        os.close(original)

@@ -1,0 +1,44 @@
+import keras
+import keras_tuner
+import numpy as np
+import pytest
+
+import sort_of_clevr as soc
+import tuning
+from keras_densenet import InputError
+from tests.helpers import TINY_RECIPE
+
+SIZES = {name: value for name, value in TINY_RECIPE.items() if name != "growth_rate"}
+
+
+def test_a_stock_tuner_takes_it_with_the_users_own_data(tmp_path):
+    hypermodel = tuning.DilatedDenseNetHyperModel(growth_rate=[2], dilation_base=[3], dropout=[0.1], **SIZES)
+    tuner = keras_tuner.RandomSearch(hypermodel, tuning.OBJECTIVE, max_trials=1, directory=tmp_path)
+    validation = soc.dataset("validation", 10, scenes=10)
+    tuner.search(soc.dataset("train", 8, scenes=16), validation_data=validation, epochs=1, verbose=0)
+    (best,) = tuner.get_best_models()
+    layer = best.get_layer("stage1_layer2")
+    assert (layer.filters, layer.dilation_rate, layer.dropout) == (2, 3, 0.1)
+    assert soc.evaluate(best, validation)["relational"] == pytest.approx(
+        tuner.oracle.get_best_trials()[0].score
+    )
+
+
+@pytest.mark.once
+def test_a_promotion_gets_a_whole_schedule_over_its_own_epochs():
+    hypermodel, hp = tuning.DilatedDenseNetHyperModel(growth_rate=[2], **SIZES), keras_tuner.HyperParameters()
+    model, rates = hypermodel.build(hp), []
+    watch = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda batch, logs: rates.append(float(model.optimizer.learning_rate))
+    )
+    history = hypermodel.fit(hp, model, initial_epoch=2, epochs=4, callbacks=[watch], verbose=0)
+    assert history.epoch == [2, 3] and len(rates) == 12
+    assert max(rates) == pytest.approx(hypermodel.recipe.learning_rate)
+    assert (np.diff(rates[2:]) < 0).all() and rates[-1] < max(rates) / 5
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("options", [{"growth_rate": []}, {"dilation_base": [0]}, {"dropout": [0.1, 1.5]}])
+def test_impossible_candidates_are_named(options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        tuning.DilatedDenseNetHyperModel(**options)

@@ -1,0 +1,103 @@
+import csv
+import json
+import socket
+import threading
+from dataclasses import replace
+
+import keras
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import sort_of_clevr as soc
+import tuning
+from keras_densenet import DenseNetError, InputError
+from keras_densenet.files import load_model
+from tests.helpers import TINY_RECIPE, contents, start_python, wait_for
+
+RECIPE = soc.recipe(**TINY_RECIPE)
+TWO_POINTS = tuning.SearchSpace([4], [1, 2], [0])
+
+
+def table(folder):
+    with (folder / "trials.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_search_writes_its_winner_and_is_not_run_again(tmp_path):
+    settings = tuning.Search(RECIPE, TWO_POINTS, max_trials=1)
+    best = tuning.search(settings, tmp_path)
+    (row,) = table(tmp_path)
+    model = load_model(tmp_path / "model.keras")
+    assert best["backend"] == keras.backend.backend()
+    assert int(row["parameters"]) == model.count_params() and float(row["seconds"]) > 0
+    assert best["test"] == soc.evaluate(model, RECIPE.split("test").epoch(0))
+    assert soc.recipe(**tuning.read_best(tmp_path / "best.json")).growth_rate == 4
+    logged = EventAccumulator(str(tmp_path / "tensorboard" / "0" / "validation")).Reload().Tags()
+    assert "epoch_relational" in logged["tensors"] + logged["scalars"]
+
+    before = contents(tmp_path)
+    assert tuning.search(settings, tmp_path) == best
+    for other in (
+        replace(settings, space=tuning.SearchSpace()),
+        replace(settings, recipe=replace(RECIPE, seed=1)),
+    ):
+        with pytest.raises(InputError, match="other settings"):
+            tuning.search(other, tmp_path)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.once
+def test_after_kill_9_hyperband_goes_on_and_promotes_with_weights(tmp_path):
+    settings = f"tuning.Search(soc.recipe(**{TINY_RECIPE}), tuning.SearchSpace([4], [2], [0]), 'hyperband')"
+    process = start_python(
+        "-c", f"import tuning, sort_of_clevr as soc; tuning.search({settings}, {str(tmp_path)!r})"
+    )
+    try:
+        wait_for((tmp_path / "trials" / "1" / "log.txt").exists, process)
+    finally:
+        process.kill()
+        process.communicate()
+    first = contents(tmp_path / "trials" / "0")
+    tuning.search(tuning.Search(RECIPE, tuning.SearchSpace([4], [2], [0]), "hyperband"), tmp_path)
+    assert contents(tmp_path / "trials" / "0") == first
+    assert [(row["epochs"], row["promoted_from"]) for row in table(tmp_path)] == [("1", ""), ("2", "0")]
+    start, promoted = (result["history"][0]["loss"] for result in tuning.read_results(tmp_path))
+    assert promoted < 0.8 * start
+
+
+@pytest.mark.once
+def test_a_failed_trial_is_recorded_and_if_all_fail_the_first_cause_is_the_error(tmp_path):
+    settings = tuning.Search(replace(RECIPE, learning_rate=1e30), TWO_POINTS, "random")
+    with pytest.raises(DenseNetError, match=r"All 2 trials .* The first: Training diverged in epoch 1"):
+        tuning.search(settings, tmp_path, workers=2)
+    assert [(row["status"], row["error"][:17]) for row in table(tmp_path)] == [
+        ("failed", "Training diverged")
+    ] * 2
+
+
+@pytest.mark.once
+def test_a_worker_from_outside_joins_a_listening_chief(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    workers = []
+
+    def start_worker(result, done, planned):
+        if result is None:
+            workers.append(start_python("-m", "apps", "tune", "--join", address, "--out", tmp_path))
+
+    settings = tuning.Search(RECIPE, TWO_POINTS, max_trials=1)
+    chief = threading.Thread(
+        target=tuning.search, args=(settings, tmp_path, 0, address, start_worker), daemon=True
+    )
+    chief.start()
+    chief.join(120)
+    assert workers[0].communicate(timeout=30) == ("The search has ended.\n", "")
+    assert json.loads((tmp_path / "best.json").read_text())["trials"] == 1
+
+
+@pytest.mark.once
+@pytest.mark.parametrize("text", ["", "[1]", '{"growth_rate": 8}'])
+def test_a_wrong_best_json_is_named(tmp_path, text):
+    (tmp_path / "best.json").write_text(text)
+    with pytest.raises(InputError, match=r"best\.json"):
+        tuning.read_best(tmp_path / "best.json")
