@@ -10,9 +10,9 @@ from keras_densenet import pretrained
 from keras_densenet.backends import Tensor
 from keras_densenet.errors import InputError, check_choice, check_integer
 from keras_densenet.files import PathLike
-from keras_densenet.layers import ImagenetScaling, LabelledDense
+from keras_densenet.layers import ImagenetScaling, LabelledDense, NormalizeActivate
 from keras_densenet.layers.inputs import PREPROCESSED_INPUT
-from keras_densenet.trunk import Trunk, conv, dense_stages, norm_relu
+from keras_densenet.trunk import Trunk, conv, dense_stages
 
 DEFAULT_IMAGE_SIZE = 224
 
@@ -112,9 +112,8 @@ def DenseNet(
 
 
 def imagenet_stem(x: Tensor, trunk: Trunk) -> Tensor:
-    x = norm_relu(conv(x, 2 * trunk.growth_rate, 7, 2, trunk, "stem_conv"), "stem")
-    x = layers.ZeroPadding2D(1, name="stem_pool_pad")(x)
-    return layers.MaxPooling2D(3, strides=2, name="stem_pool")(x)
+    x = conv(x, 2 * trunk.growth_rate, 7, 2, trunk, "stem_conv")
+    return NormalizeActivate(max_pool=True, name="stem_pool")(x)
 
 
 def _published(depth: int) -> Callable[..., keras.Model]:

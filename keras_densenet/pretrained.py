@@ -14,7 +14,6 @@ from keras_densenet.backends import EPSILON
 from keras_densenet.errors import InputError, first_line
 from keras_densenet.files import PathLike
 from keras_densenet.layers import Activate, DenseLayer, Standardize, Transition
-from keras_densenet.layers.dense import Composite
 from keras_densenet.trunk import Trunk
 
 PUBLISHED_SIZES: dict[int, tuple[tuple[int, ...], int]] = {
@@ -102,7 +101,7 @@ class _Checkpoint:
         height, width, inputs, outputs = kernel.shape
         kernel.assign(self.take(f"{key}.weight", (outputs, inputs, height, width)).transpose(2, 3, 1, 0))
 
-    def load_norm(self, key: str, consumer: Activate | Composite, block: "_Block") -> None:
+    def load_norm(self, key: str, consumer: Activate, block: "_Block") -> None:
         """Split a batch normalisation between the block's statistics and the consumer's scale and shift."""
         gamma, beta, mean, variance = (
             self.take(f"{key}.{part}", tuple(consumer.scale.shape)).astype("float64")
@@ -133,10 +132,10 @@ class _Block:
 def _load_timm(model: keras.Model, checkpoint: _Checkpoint) -> None:
     layers = {layer.name: layer for layer in model.layers}
     basic = any(isinstance(layer, DenseLayer) and not layer.bottleneck_filters for layer in model.layers)
-    if basic or "stem_norm" not in layers or not isinstance(layers["features"], Activate):
+    if basic or "stem_pool" not in layers or not isinstance(layers["features"], Activate):
         raise ValueError("timm's checkpoints need bottlenecks, the ImageNet stem and walkthrough=False")
     checkpoint.load_kernel("features.conv0", layers["stem_conv"].kernel)
-    checkpoint.load_norm("features.norm0", layers["stem_relu"], _Block(layers["stem_norm"]))
+    checkpoint.load_norm("features.norm0", layers["stem_pool"], _Block(layers["stem_pool"].standardize))
     block = _Block(layers["stem_standardize"])
     for name, layer in layers.items():
         if isinstance(layer, DenseLayer):

@@ -89,41 +89,44 @@ def conv(x: Tensor, filters: int, size: int, stride: int, trunk: Trunk, name: st
     )(x)
 
 
-def norm_relu(x: Tensor, name: str) -> Tensor:
-    return Activate(name=f"{name}_relu")([Standardize(name=f"{name}_norm")(x)])
-
-
 def dense_stages(x: Tensor, trunk: Trunk) -> Tensor:
     """From a stem's output to the network's last feature map."""
-    features, raw = [Standardize(name="stem_standardize")(x)], [x]
-
-    def add(layer: keras.Layer, inputs: list[Tensor]) -> None:
-        outputs = layer(list(inputs))
-        features.append(outputs[0] if trunk.walkthrough else outputs)
-        raw.append(outputs[1] if trunk.walkthrough else None)
-
-    # The walkthrough has no final normalisation, so its head reads the maps as they were made.
-    shared = {"dropout": trunk.dropout, "l2": trunk.l2, "keep_raw": trunk.walkthrough}
+    x, raw = Standardize(name="stem_standardize")(x), x
     for stage, depth in enumerate(trunk.blocks, start=1):
-        for index in range(depth):
-            layer = DenseLayer(
-                trunk.growth_rate,
-                trunk.bottleneck_filters(channels(features)),
-                dilation_rate=trunk.dilation_rate(index),
-                name=f"stage{stage}_layer{index + 1}",
-                **shared,
-            )
-            add(layer, features)
+        x, raws = dense_stage(x, depth, trunk, name=f"stage{stage}")
         if stage < len(trunk.blocks):
-            filters = max(1, int(trunk.compression * channels(features)))
-            add(
-                Transition(filters, relu=not trunk.walkthrough, name=f"transition{stage}", **shared), features
+            filters = max(1, int(trunk.compression * x.shape[-1]))
+            x, raw = _apply(
+                Transition, x, trunk, filters, relu=not trunk.walkthrough, name=f"transition{stage}"
             )
-            del features[:-1], raw[:-1]
     if trunk.walkthrough:
-        return keras.layers.Concatenate(name="features")(raw)
-    return Activate(name="features")(features)
+        # It has no final normalisation, so its head reads the maps as they were made.
+        return keras.layers.Concatenate(name="features")([raw, *raws])
+    return Activate(name="features")(x)
 
 
-def channels(features: Sequence[Tensor]) -> int:
-    return sum(feature.shape[-1] for feature in features)
+def dense_stage(x: Tensor, depth: int, trunk: Trunk, name: str) -> tuple[Tensor, list[Tensor]]:
+    """The concatenation of a stage's standardised maps, and what `_apply` gives for the raw ones."""
+    maps, raws = [x], []
+    for index in range(depth):
+        new, raw = _apply(
+            DenseLayer,
+            [x, *maps],
+            trunk,
+            trunk.growth_rate,
+            bottleneck_filters=trunk.bottleneck_filters(x.shape[-1]),
+            dilation_rate=trunk.dilation_rate(index),
+            name=f"{name}_layer{index + 1}",
+        )
+        x = keras.layers.Concatenate(name=f"{name}_concat{index + 1}")([x, new])
+        maps.append(new)
+        raws.append(raw)
+    return x, raws
+
+
+def _apply(
+    kind: type[keras.Layer], inputs: Any, trunk: Trunk, filters: int, **options: Any
+) -> tuple[Tensor, Tensor]:
+    """A new layer's standardised map and, in the walkthrough's form only, its raw map."""
+    outputs = kind(filters, dropout=trunk.dropout, l2=trunk.l2, keep_raw=trunk.walkthrough, **options)(inputs)
+    return tuple(outputs) if trunk.walkthrough else (outputs, None)

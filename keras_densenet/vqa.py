@@ -11,10 +11,11 @@ from keras_densenet.layers import (
     AppendCoordinates,
     FeaturesPerQuestion,
     LabelledDense,
+    NormalizeActivate,
     QuestionFiLM,
     SubjectFiLM,
 )
-from keras_densenet.trunk import Trunk, conv, dense_stages, norm_relu
+from keras_densenet.trunk import Trunk, conv, dense_stages
 
 STRIDED_STEM_FILTERS = (16, 32, 32)
 FILM_HIDDEN_UNITS = 64
@@ -121,5 +122,5 @@ def DilatedDenseNetVQA(
 
 def strided_stem(x: Tensor, trunk: Trunk) -> Tensor:
     for index, filters in enumerate(STRIDED_STEM_FILTERS, start=1):
-        x = norm_relu(conv(x, filters, 3, 2, trunk, f"stem_conv{index}"), f"stem_conv{index}")
+        x = NormalizeActivate(name=f"stem_norm{index}")(conv(x, filters, 3, 2, trunk, f"stem_conv{index}"))
     return AppendCoordinates(name="coordinates")(x)

@@ -4,9 +4,9 @@ import contextlib
 
 import keras
 
-from keras_densenet.backends.portable import EPSILON, Kernels, Tensor
+from keras_densenet.backends.portable import EPSILON, Kernels, Step, Tensor
 
-__all__ = ["EPSILON", "Tensor", "kernels", "reserve_gpus_for_keras"]
+__all__ = ["EPSILON", "Step", "Tensor", "kernels", "reserve_gpus_for_keras"]
 
 
 def _fastest_kernels() -> Kernels:
@@ -14,6 +14,14 @@ def _fastest_kernels() -> Kernels:
         from keras_densenet.backends.tensorflow_kernels import TensorFlowKernels
 
         return TensorFlowKernels()
+    if keras.backend.backend() == "jax":
+        from keras_densenet.backends.jax_kernels import JaxKernels
+
+        return JaxKernels()
+    if keras.backend.backend() == "torch":
+        from keras_densenet.backends.torch_kernels import TorchKernels
+
+        return TorchKernels()
     return Kernels()
 
 

@@ -1,35 +1,30 @@
 """The dense block's arithmetic in `keras.ops`. It defines what every faster kernel must compute."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from keras import ops
 
 Tensor: TypeAlias = Any
+Tensors: TypeAlias = Sequence[Tensor]
+Rate: TypeAlias = tuple[int, int]
 
 EPSILON = 1e-5
+POSITIONS = (0, 1, 2)
+
+
+class Step(NamedTuple):
+    """What follows a ReLU: the name of a method of `Kernels`, and its arguments after the map."""
+
+    name: Literal["convolve", "halve", "max_pool", "keep"]
+    weights: Tensors = ()
+    options: tuple[Any, ...] = ()
 
 
 class Kernels:
     """Stateless operations on channels-last maps. Scales, shifts and statistics are float32."""
 
-    def standardize(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each channel at mean 0 and variance 1 over the batch, with its mean and biased variance."""
-        wide = ops.cast(x, "float32")
-        mean = ops.mean(wide, axis=(0, 1, 2))
-        centred = wide - mean
-        variance = ops.mean(ops.square(centred), axis=(0, 1, 2))
-        return ops.cast(centred * ops.rsqrt(variance + EPSILON), x.dtype), mean, variance
-
-    def scale_shift(self, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-        return x * ops.cast(scale, x.dtype) + ops.cast(shift, x.dtype)
-
-    def activate(self, features: Sequence[Tensor], scale: Tensor, shift: Tensor) -> Tensor:
-        """Concatenate, scale, shift, ReLU."""
-        x = ops.concatenate(list(features), axis=-1) if len(features) > 1 else features[0]
-        return ops.relu(self.scale_shift(x, scale, shift))
-
-    def convolve(self, x: Tensor, kernel: Tensor, rate: tuple[int, int]) -> Tensor:
+    def convolve(self, x: Tensor, kernel: Tensor, rate: Rate) -> Tensor:
         """A stride-1 convolution that keeps the map's size."""
         return ops.conv(x, kernel, padding="same", dilation_rate=rate, data_format="channels_last")
 
@@ -37,13 +32,58 @@ class Kernels:
         """2×2 average pooling."""
         return ops.average_pool(x, 2, strides=2, data_format="channels_last")
 
-    def activate_convolve(
-        self,
-        features: Sequence[Tensor],
-        scale: Tensor,
-        shift: Tensor,
-        kernel: Tensor,
-        rate: tuple[int, int],
+    def max_pool(self, x: Tensor) -> Tensor:
+        """3×3 max pooling with stride 2, padded equally, of a map without negative values."""
+        return ops.max_pool(
+            ops.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0))), 3, strides=2, data_format="channels_last"
+        )
+
+    def keep(self, x: Tensor) -> Tensor:
+        return x
+
+    def apply(self, step: Step, x: Tensor) -> Tensor:
+        return getattr(self, step.name)(x, *step.weights, *step.options)
+
+    def relu(self, x: Tensor) -> Tensor:
+        """ReLU of a map that nothing else reads, so that it may be overwritten."""
+        return ops.relu(x)
+
+    def scale_shift(self, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+        return ops.cast(ops.cast(x, "float32") * scale + shift, x.dtype)
+
+    def normalize(
+        self, x: Tensor, mean: Tensor, variance: Tensor, scale: Tensor = None, shift: Tensor = None
     ) -> Tensor:
-        """`activate`, then `convolve`, in a training step."""
-        return self.convolve(self.activate(features, scale, shift), kernel, rate)
+        """Batch normalisation with given statistics."""
+        gain = ops.rsqrt(variance + EPSILON)
+        if scale is None:
+            return self.scale_shift(x, gain, -mean * gain)
+        return self.scale_shift(x, gain * scale, shift - mean * gain * scale)
+
+    def moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each channel's mean and biased variance over the batch."""
+        wide = ops.cast(x, "float32")
+        mean = ops.mean(wide, axis=POSITIONS)
+        return mean, ops.mean(ops.square(wide - mean), axis=POSITIONS)
+
+    def activate(self, x: Tensor, scale: Tensor, shift: Tensor, then: Step) -> Tensor:
+        """Scale, shift, ReLU, and a step."""
+        return self.apply(then, self.relu(self.scale_shift(x, scale, shift)))
+
+    # A training step calls these three, whose gradients a subclass may write by hand.
+
+    def standardize(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each channel at mean 0 and variance 1 over the batch; and the `moments` of `x`."""
+        mean, variance = self.moments(x)
+        return self.normalize(x, mean, variance), mean, variance
+
+    def activate_parts(self, x: Tensor, parts: Tensors, scale: Tensor, shift: Tensor, then: Step) -> Tensor:
+        """`activate`. `x` is the concatenation of `parts`, and alone gets a gradient."""
+        return self.activate(x, scale, shift, then)
+
+    def standardize_activate(
+        self, x: Tensor, scale: Tensor, shift: Tensor, then: Step
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """`standardize`, then `activate`; and the `moments` of `x`."""
+        x, mean, variance = self.standardize(x)
+        return self.activate(x, scale, shift, then), mean, variance

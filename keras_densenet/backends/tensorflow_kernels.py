@@ -1,19 +1,114 @@
-"""TensorFlow's fused batch normalisation and native dilation."""
+"""TensorFlow: fused batch normalisation and native dilation."""
 
+from collections.abc import Callable
+
+import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 
-from keras_densenet.backends.portable import EPSILON, Kernels, Tensor
+from keras_densenet.backends import taps
+from keras_densenet.backends.portable import EPSILON, Rate, Tensor, Tensors
+from keras_densenet.backends.recomputing import Backward, Forward, RecomputingKernels
 
 
-class TensorFlowKernels(Kernels):
-    def standardize(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        channels = x.shape[-1]
-        y, mean, unbiased = tf.compat.v1.nn.fused_batch_norm(
-            x, tf.ones(channels), tf.zeros(channels), epsilon=EPSILON
+def _filled(x: Tensor, value: float) -> Tensor:
+    return tf.constant(np.full(x.shape[-1], value, "float32"))
+
+
+class TensorFlowKernels(RecomputingKernels):
+    def with_gradient(
+        self, forward: Forward, backward: Backward, inputs: Tensors, constants: Tensors = ()
+    ) -> Tensors:
+        @tf.custom_gradient
+        def function(*inputs: Tensor) -> tuple[Tensors, Backward]:
+            outputs, kept = forward(*inputs)
+
+            def backward_rule(gradient: Tensor, *_: Tensor) -> Tensors:
+                # Left free, the recomputation would run at once, or be merged with the forward pass.
+                if tf.__internal__.get_enclosing_xla_context():
+                    return backward(*xla.optimization_barrier(gradient, *kept, *constants))
+                with tf.control_dependencies([gradient]):
+                    return backward(gradient, *kept, *constants)
+
+            return outputs, backward_rule
+
+        return function(*map(tf.convert_to_tensor, inputs))
+
+    def normalize(
+        self, x: Tensor, mean: Tensor, variance: Tensor, scale: Tensor = None, shift: Tensor = None
+    ) -> Tensor:
+        if scale is None:
+            scale, shift = _filled(x, 1), _filled(x, 0)
+        return tf.raw_ops.FusedBatchNormV3(
+            x=x, scale=scale, offset=shift, mean=mean, variance=variance, epsilon=EPSILON, is_training=False
+        ).y
+
+    def scale_shift(self, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+        # One pass over the map, ReLU included, where a product and a sum take three.
+        return self.normalize(x, _filled(x, 0), _filled(x, 1 - EPSILON), scale, shift)
+
+    def scale_shift_gradients(self, gradient: Tensor, x: Tensor, scale: Tensor) -> Tensors:
+        return _fused_gradients(gradient, x, scale, (_filled(x, 0), _filled(x, 1 - EPSILON), []), False)
+
+    def batch_norm(
+        self, x: Tensor, scale: Tensor, shift: Tensor, finish: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor, Tensors]:
+        if scale is None:
+            scale, shift = _filled(x, 1), _filled(x, 0)
+        y, mean, unbiased, *saved = tf.raw_ops.FusedBatchNormV3(
+            x=x, scale=scale, offset=shift, mean=[], variance=[], epsilon=EPSILON
         )
-        count = tf.cast(tf.reduce_prod(tf.shape(x)[:-1]), "float32")
-        return y, mean, unbiased * ((count - 1) / count)
+        count = tf.cast(tf.size(x, tf.int64) // x.shape[-1], tf.float32)
+        return finish(y), mean, unbiased * (1 - 1 / count), saved
 
-    def convolve(self, x: Tensor, kernel: Tensor, rate: tuple[int, int]) -> Tensor:
+    def batch_norm_gradients(self, gradient: Tensor, x: Tensor, scale: Tensor, saved: Tensors) -> Tensors:
+        return _fused_gradients(gradient, x, _filled(x, 1) if scale is None else scale, saved, True)
+
+    def relu(self, x: Tensor) -> Tensor:
+        return tf.nn.relu(x)
+
+    def relu_gradient(self, gradient: Tensor, active: Tensor) -> Tensor:
+        return tf.raw_ops.ReluGrad(gradients=gradient, features=active)
+
+    def convolve(self, x: Tensor, kernel: Tensor, rate: Rate) -> Tensor:
         # Keras goes through space-to-batch, whose cost grows with the rate.
         return tf.nn.conv2d(x, kernel, strides=1, padding="SAME", dilations=list(rate))
+
+    def convolve_gradients(self, gradient: Tensor, x: Tensor, kernel: Tensor, rate: Rate) -> Tensors:
+        # oneDNN is slow for the gradient of a 1×1 kernel, and a hundred times so for one wider than the map.
+        overhangs = any(size and 2 * step >= size for size, step in zip(x.shape[1:3], rate, strict=True))
+        if kernel.shape[:2] == (1, 1) or (overhangs and None not in x.shape[1:3]):
+            return taps.convolve_gradients(gradient, x, kernel, rate)
+        options = {
+            "out_backprop": gradient,
+            "strides": [1] * 4,
+            "padding": "SAME",
+            "dilations": [1, *rate, 1],
+        }
+        return (
+            tf.raw_ops.Conv2DBackpropInput(input_sizes=tf.shape(x), filter=kernel, **options),
+            tf.raw_ops.Conv2DBackpropFilter(input=x, filter_sizes=kernel.shape, **options),
+        )
+
+    def max_pool_gradients(self, gradient: Tensor, x: Tensor) -> Tensors:
+        padded = tf.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+        with tf.GradientTape() as tape:
+            tape.watch(padded)
+            pooled = tf.nn.max_pool2d(padded, 3, 2, "VALID")
+        return (tape.gradient(pooled, padded, gradient)[:, 1:-1, 1:-1],)
+
+    def halve_gradients(self, gradient: Tensor, x: Tensor) -> Tensors:
+        # Faster than oneDNN's gradient of the pooling.
+        spread = tf.image.resize(gradient / 4, 2 * tf.shape(gradient)[1:3], "nearest")
+        if not all(side and side % 2 == 0 for side in x.shape[1:3]):
+            spread = tf.pad(spread, tf.stack([[0] * 4, tf.shape(x) - tf.shape(spread)], axis=1))
+        return (tf.ensure_shape(spread, x.shape),)
+
+
+def _fused_gradients(
+    gradient: Tensor, x: Tensor, scale: Tensor, saved: Tensors, in_training: bool
+) -> Tensors:
+    reserves = {f"reserve_space_{index}": tensor for index, tensor in enumerate(saved, start=1)}
+    return tf.raw_ops.FusedBatchNormGradV3(
+        y_backprop=gradient, x=x, scale=scale, epsilon=EPSILON, is_training=in_training, **reserves
+    )[:3]

@@ -2,7 +2,7 @@
 
 from keras_densenet.layers.dense import DenseLayer, Transition
 from keras_densenet.layers.inputs import AppendCoordinates, ImagenetScaling
-from keras_densenet.layers.normalization import Activate, Standardize
+from keras_densenet.layers.normalization import Activate, NormalizeActivate, Standardize
 from keras_densenet.layers.output import LabelledDense
 from keras_densenet.layers.question import FeaturesPerQuestion, QuestionFiLM, SubjectFiLM
 
@@ -13,6 +13,7 @@ __all__ = [
     "FeaturesPerQuestion",
     "ImagenetScaling",
     "LabelledDense",
+    "NormalizeActivate",
     "QuestionFiLM",
     "Standardize",
     "SubjectFiLM",

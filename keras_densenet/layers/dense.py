@@ -1,13 +1,13 @@
-"""The layers of a dense block. Each reads a list of standardised maps and returns a new one."""
+"""The layers of a dense block. Each reads the block's standardised maps and returns a new one."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import keras
-from keras import ops
 
-from keras_densenet.backends import Tensor, kernels
-from keras_densenet.layers.normalization import Shape, Standardize, channel_weight, register
+from keras_densenet.backends import Step, Tensor, kernels
+from keras_densenet.layers.normalization import Activate, Shape, Standardize, register
+from keras_densenet.layers.weights import he_uniform
 
 # No map is this wide, so every larger rate computes the same, and kernels count in 32 bits.
 MAX_RATE = 2**15
@@ -25,7 +25,7 @@ def reachable_taps(kernel: Tensor, rate: int, map_size: Shape) -> tuple[Tensor, 
     return kernel, (rates[0], rates[1])
 
 
-class Composite(keras.Layer):
+class Composite(Activate):
     """The paper's composite function: scale, shift, ReLU, convolution, dropout, standardisation.
 
     With `keep_raw` it returns the map both after and before its standardisation.
@@ -52,39 +52,33 @@ class Composite(keras.Layer):
         if dropout:
             self.seed_generator = keras.random.SeedGenerator()
 
-    def build(self, input_shape: Sequence[Shape]) -> None:
-        channels = sum(shape[-1] for shape in input_shape)
-        self.scale = channel_weight(self, "scale", channels, "ones")
-        self.shift = channel_weight(self, "shift", channels, "zeros")
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
         self.kernel = self.add_weight(
             name="kernel",
-            shape=(self.kernel_size, self.kernel_size, channels, self.filters),
-            initializer="he_uniform",
+            shape=(self.kernel_size, self.kernel_size, input_shape[-1], self.filters),
+            initializer=he_uniform,
             regularizer=keras.regularizers.L2(self.l2) if self.l2 else None,
         )
-        self.standardize.build((*input_shape[0][:-1], self.filters))
+        self.standardize.build((*input_shape[:-1], self.filters))
 
-    def call(self, features: Sequence[Tensor], training: bool = False) -> Tensor:
-        raw = self.transform(features, training)
+    def convolution(self, x: Tensor) -> Step:
+        kernel, rate = reachable_taps(self.kernel.value, self.dilation_rate, tuple(x.shape[1:3]))
+        return Step("convolve", (kernel,), (rate,))
+
+    def drop(self, x: Tensor, training: bool) -> Tensor:
+        return (
+            keras.random.dropout(x, self.dropout, seed=self.seed_generator)
+            if training and self.dropout
+            else x
+        )
+
+    def outputs(self, raw: Tensor, training: bool) -> Tensor:
         standardized = self.standardize.call(raw, training)
         return [standardized, raw] if self.keep_raw else standardized
 
-    def transform(self, features: Sequence[Tensor], training: bool) -> Tensor:
-        kernel, rate = reachable_taps(self.kernel.value, self.dilation_rate, tuple(features[0].shape[1:3]))
-        scale, shift = self.scale.value, self.shift.value
-        if training:
-            return self.drop(kernels.activate_convolve(features, scale, shift, kernel, rate))
-        return kernels.convolve(kernels.activate(features, scale, shift), kernel, rate)
-
-    def drop(self, x: Tensor) -> Tensor:
-        return keras.random.dropout(x, self.dropout, seed=self.seed_generator) if self.dropout else x
-
-    def output_size(self, size: Shape) -> Shape:
-        return size
-
-    def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape | list[Shape]:
-        batch, height, width, _ = input_shape[0]
-        shape = (batch, *self.output_size((height, width)), self.filters)
+    def output_shapes(self, batch: int | None, *size: int | None) -> Shape | list[Shape]:
+        shape = (batch, *size, self.filters)
         return [shape, shape] if self.keep_raw else shape
 
     def get_config(self) -> dict[str, Any]:
@@ -94,7 +88,11 @@ class Composite(keras.Layer):
 
 @register
 class DenseLayer(Composite):
-    """Adds `filters` channels to a block with a 3×3 convolution, behind a 1×1 bottleneck if given."""
+    """Adds `filters` channels to a block with a 3×3 convolution, behind a 1×1 bottleneck if given.
+
+    Its inputs are the concatenation of the block's maps, followed by those maps. The backward pass
+    keeps the maps, which all layers share, and lets go of the concatenation, which is this layer's own.
+    """
 
     def __init__(self, filters: int, bottleneck_filters: int | None = None, **kwargs: Any) -> None:
         super().__init__(filters, kernel_size=3, **kwargs)
@@ -110,15 +108,24 @@ class DenseLayer(Composite):
             )
 
     def build(self, input_shape: Sequence[Shape]) -> None:
+        shape = input_shape[0]
         if self.bottleneck_filters:
-            self.bottleneck.build(input_shape)
-            input_shape = [(*input_shape[0][:-1], self.bottleneck_filters)]
-        super().build(input_shape)
+            self.bottleneck.build(shape)
+            shape = (*shape[:-1], self.bottleneck_filters)
+        super().build(shape)
 
-    def transform(self, features: Sequence[Tensor], training: bool) -> Tensor:
+    def call(self, inputs: Sequence[Tensor], training: bool = False) -> Tensor:
+        x, *parts = inputs
+        first = self.bottleneck if self.bottleneck_filters else self
+        x = first.activate(x, parts, first.convolution(x), training)
         if self.bottleneck_filters:
-            features = [self.bottleneck.call(features, training)]
-        return super().transform(features, training)
+            x = first.standardize.with_activation(
+                first.drop(x, training), self, self.convolution(x), training
+            )
+        return self.outputs(self.drop(x, training), training)
+
+    def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape | list[Shape]:
+        return self.output_shapes(*input_shape[0][:-1])
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
@@ -135,19 +142,21 @@ class Transition(Composite):
         super().__init__(filters, kernel_size=1, **kwargs)
         self.relu = relu
 
-    def transform(self, features: Sequence[Tensor], training: bool) -> Tensor:
-        scale, shift, kernel = self.scale.value, self.shift.value, self.kernel.value
-        if self.relu:
-            x = kernels.activate(features, scale, shift)
-        else:
-            x = kernels.scale_shift(ops.concatenate(features, axis=-1), scale, shift)
-        if training and self.dropout:
-            return kernels.halve(self.drop(kernels.convolve(x, kernel, (1, 1))))
-        # Both steps are linear, so pooling first gives the same for a quarter of the products.
-        return kernels.convolve(kernels.halve(x), kernel, (1, 1))
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        def activated(then: Step) -> Tensor:
+            if self.relu:
+                return self.activate(x, [x], then, training)
+            return kernels.apply(then, kernels.scale_shift(x, self.scale.value, self.shift.value))
 
-    def output_size(self, size: Shape) -> Shape:
-        return tuple(side and side // 2 for side in size)
+        if training and self.dropout:
+            raw = kernels.halve(self.drop(activated(self.convolution(x)), training))
+        else:
+            # Both steps are linear, so pooling first gives the same for a quarter of the products.
+            raw = kernels.apply(self.convolution(x), activated(Step("halve")))
+        return self.outputs(raw, training)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape | list[Shape]:
+        return self.output_shapes(input_shape[0], *(side and side // 2 for side in input_shape[1:3]))
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"relu": self.relu}

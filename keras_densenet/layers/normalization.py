@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 import keras
 from keras import ops
 
-from keras_densenet.backends import EPSILON, Tensor, kernels
+from keras_densenet.backends import Step, Tensor, kernels
+from keras_densenet.layers.weights import channel_weight
 
 Shape: TypeAlias = tuple[Any, ...]
 
@@ -15,28 +16,32 @@ MOMENTUM = 0.9
 register = keras.saving.register_keras_serializable(package="keras_densenet")
 
 
-def channel_weight(layer: keras.Layer, name: str, channels: int, initializer: str, **options: Any) -> Any:
-    """One value a channel, kept in float32 under mixed precision."""
-    return layer.add_weight(name=name, shape=(channels,), initializer=initializer, autocast=False, **options)
-
-
 @register
 class Standardize(keras.Layer):
     """Batch normalisation without scale or shift. Frozen, it uses its moving statistics."""
 
     def build(self, input_shape: Shape) -> None:
         channels = input_shape[-1]
-        self.moving_mean = channel_weight(self, "moving_mean", channels, "zeros", trainable=False)
-        self.moving_variance = channel_weight(self, "moving_variance", channels, "ones", trainable=False)
+        self.moving_mean = channel_weight(self, "moving_mean", channels, 0, trainable=False)
+        self.moving_variance = channel_weight(self, "moving_variance", channels, 1, trainable=False)
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
-        if not (training and self.trainable):
-            scale = ops.rsqrt(self.moving_variance + EPSILON)
-            return kernels.scale_shift(x, scale, -self.moving_mean * scale)
-        x, mean, variance = kernels.standardize(x)
+        if training and self.trainable:
+            return self._recorded(*kernels.standardize(x))
+        return kernels.normalize(x, self.moving_mean.value, self.moving_variance.value)
+
+    def with_activation(self, x: Tensor, consumer: "Activate", then: Step, training: bool) -> Tensor:
+        """Both halves in one go, for a map that has a single consumer."""
+        affine = consumer.scale.value, consumer.shift.value
+        if training and self.trainable:
+            return self._recorded(*kernels.standardize_activate(x, *affine, then))
+        x = kernels.normalize(x, self.moving_mean.value, self.moving_variance.value, *affine)
+        return kernels.apply(then, kernels.relu(x))
+
+    def _recorded(self, result: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         for moving, batch in ((self.moving_mean, mean), (self.moving_variance, variance)):
-            moving.assign(moving * MOMENTUM + ops.stop_gradient(batch) * (1 - MOMENTUM))
-        return x
+            moving.assign(moving.value * MOMENTUM + ops.stop_gradient(batch) * (1 - MOMENTUM))
+        return result
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
@@ -44,15 +49,47 @@ class Standardize(keras.Layer):
 
 @register
 class Activate(keras.Layer):
-    """Concatenates a list of standardised maps, then applies a learned scale and shift, and ReLU."""
+    """A learned scale and shift for each channel of a standardised map, then ReLU."""
 
-    def build(self, input_shape: Sequence[Shape]) -> None:
-        channels = sum(shape[-1] for shape in input_shape)
-        self.scale = channel_weight(self, "scale", channels, "ones")
-        self.shift = channel_weight(self, "shift", channels, "zeros")
+    def build(self, input_shape: Shape) -> None:
+        self.scale = channel_weight(self, "scale", input_shape[-1], 1)
+        self.shift = channel_weight(self, "shift", input_shape[-1], 0)
 
-    def call(self, features: Sequence[Tensor]) -> Tensor:
-        return kernels.activate(features, self.scale.value, self.shift.value)
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        return self.activate(x, [x], Step("keep"), training)
 
-    def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
-        return (*input_shape[0][:-1], sum(shape[-1] for shape in input_shape))
+    def activate(self, x: Tensor, parts: Sequence[Tensor], then: Step, training: bool) -> Tensor:
+        if training:
+            return kernels.activate_parts(x, parts, self.scale.value, self.shift.value, then)
+        return kernels.activate(x, self.scale.value, self.shift.value, then)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+
+@register
+class NormalizeActivate(Activate):
+    """Batch normalisation and ReLU; with `max_pool`, then 3×3 max pooling with stride 2."""
+
+    def __init__(self, max_pool: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.max_pool = max_pool
+        self.standardize = Standardize(dtype=self.dtype_policy, name="standardize")
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        self.standardize.build(input_shape)
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        return self.standardize.with_activation(
+            x, self, Step("max_pool" if self.max_pool else "keep"), training
+        )
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        batch, *size, channels = input_shape
+        return (
+            (batch, *(side and (side + 1) // 2 for side in size), channels) if self.max_pool else input_shape
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"max_pool": self.max_pool}

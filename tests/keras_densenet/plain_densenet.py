@@ -37,5 +37,5 @@ def plain_copy(model):
     plain = keras.Model(image, top(x))
     pairs.extend([(ours.kernel, top.kernel), (ours.bias, top.bias)])
     for source, target in pairs:
-        target.assign(source)
+        target.assign(keras.ops.convert_to_numpy(source))
     return plain, pairs

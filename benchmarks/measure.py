@@ -1,0 +1,58 @@
+"""What every measured process shares."""
+
+import json
+import resource
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Case:
+    """One process's work."""
+
+    library: str  # "ours", "stock" (keras.applications, or stock layers) or "torchvision"
+    backend: str = "torch"
+    task: str = "train"  # or "predict" or "onnx"
+    model: str = "121"  # or "169", "bc100", "paper", "quick", or "block" and a depth, as in "block24"
+    size: int = 224
+    batch: int = 16
+    precision: str = "float32"
+    dropout: float = 0.0
+    dilation_base: int = 1
+    frozen: bool = False
+    steps: int = 4
+
+
+def read_case() -> Case:
+    return Case(**json.loads(sys.argv[1]))
+
+
+def time_calls(call: Callable[[], object], count: int) -> list[float]:
+    """The moment at which each call ended."""
+    ends = []
+    for _ in range(count):
+        call()
+        ends.append(time.perf_counter())
+    return ends
+
+
+def time_onnx(path: Path, images: object, count: int) -> list[float]:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    feed = {session.get_inputs()[0].name: images}
+    return time_calls(lambda: session.run(None, feed), count)
+
+
+def report(case: Case, began: float, ends: list[float], device_bytes: int = 0) -> None:
+    """Print the measures of `2 + case.steps` steps. The second step is a warm-up."""
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    steps = [1000 * (end - start) / case.batch for start, end in zip(ends[1:], ends[2:], strict=False)]
+    print(
+        json.dumps(
+            {"ms_per_image": steps, "start_seconds": ends[0] - began, "peak_bytes": device_bytes or resident}
+        )
+    )

@@ -1,0 +1,43 @@
+"""Measures torchvision's DenseNet-121, channels-last. It runs in an environment that has no Keras."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import torch
+import torchvision
+
+from benchmarks.measure import Case, read_case, report, time_calls, time_onnx
+
+
+def main(case: Case) -> None:
+    device = "cuda" if torch.cuda.is_available() and case.task == "train" else "cpu"
+    torch.backends.cudnn.benchmark = True
+    began = time.perf_counter()
+    model = torchvision.models.densenet121()
+    images = torch.rand(case.batch, 3, case.size, case.size)
+    if case.task == "onnx":
+        with tempfile.TemporaryDirectory() as scratch:
+            path = Path(scratch, "model.onnx")
+            torch.onnx.export(model.eval(), (images,), path, dynamo=False)
+            report(case, began, time_onnx(path, images.numpy(), 2 + case.steps))
+        return
+
+    model, images = (each.to(device, memory_format=torch.channels_last) for each in (model, images))
+    labels = torch.randint(10, (case.batch,), device=device)
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+
+    def step() -> float:
+        optimizer.zero_grad()
+        with torch.autocast(device, torch.bfloat16, enabled=case.precision == "mixed_bfloat16"):
+            loss = torch.nn.functional.cross_entropy(model(images), labels)
+        loss.backward()
+        optimizer.step()
+        return loss.item()
+
+    ends = time_calls(step, 2 + case.steps)
+    report(case, began, ends, torch.cuda.max_memory_allocated() if device == "cuda" else 0)
+
+
+if __name__ == "__main__":
+    main(read_case())

@@ -1,0 +1,92 @@
+"""JAX. XLA fuses the portable pieces itself, but on a CPU it convolves and pools slowly."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+
+import jax
+import jax.extend
+from jax import numpy as jnp
+
+from keras_densenet.backends import taps
+from keras_densenet.backends.portable import Rate, Tensor, Tensors
+from keras_densenet.backends.recomputing import Backward, Forward, RecomputingKernels, images_per_slice
+
+
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+class JaxKernels(RecomputingKernels):
+    def with_gradient(
+        self, forward: Forward, backward: Backward, inputs: Tensors, constants: Tensors = ()
+    ) -> Tensors:
+        @jax.custom_vjp
+        def function(inputs: Tensors, constants: Tensors) -> Tensors:
+            return tuple(forward(*inputs)[0])
+
+        def forward_rule(inputs: Tensors, constants: Tensors) -> tuple[Tensors, Tensors]:
+            outputs, kept = forward(*inputs)
+            return tuple(outputs), (*kept, *constants)
+
+        def backward_rule(kept: Tensors, gradients: Tensors) -> tuple[Tensors, None]:
+            return _once_there(backward, gradients[0], kept), None
+
+        function.defvjp(forward_rule, backward_rule)
+        return function(tuple(inputs), jax.lax.stop_gradient(tuple(constants)))
+
+    def in_slices(self, function: Callable[..., Tensors], maps: Tensors, channels: int) -> Tensors:
+        batch, size = maps[0].shape[0], images_per_slice(maps[0], channels)
+        if size == batch or not _on_cpu() or jax.device_count() > 1:
+            return function(*maps)
+        stacked = [x.reshape(batch // size, size, *x.shape[1:]) for x in maps]
+        result, *sums = jax.lax.map(lambda maps: tuple(function(*maps)), stacked)
+        return result.reshape(batch, *result.shape[2:]), *(each.sum(axis=0) for each in sums)
+
+    def convolve(self, x: Tensor, kernel: Tensor, rate: Rate) -> Tensor:
+        if not _on_cpu() or not all(isinstance(side, int) for side in x.shape[1:3]):
+            return super().convolve(x, kernel, rate)
+        # One product gives every tap's contribution, and each is then moved to its place.
+        products = taps.rows(x) @ kernel.transpose(2, 0, 1, 3).reshape(kernel.shape[2], -1)
+        offsets, zero = taps.offsets(kernel, rate), jnp.zeros((), x.dtype)
+        by_tap = jnp.split(products.reshape(*x.shape[:-1], products.shape[-1]), len(offsets), axis=-1)
+        moved = (
+            jax.lax.pad(product, zero, ((0, 0, 0), (-down, down, 0), (-right, right, 0), (0, 0, 0)))
+            for product, (down, right) in zip(by_tap, offsets, strict=True)
+        )
+        return reduce(jnp.add, moved)
+
+    def convolve_gradients(self, gradient: Tensor, x: Tensor, kernel: Tensor, rate: Rate) -> Tensors:
+        if _on_cpu():
+            return taps.convolve_gradients(gradient, x, kernel, rate)
+        return jax.vjp(partial(self.convolve, rate=rate), x, kernel)[1](gradient)
+
+    def max_pool_gradients(self, gradient: Tensor, x: Tensor) -> Tensors:
+        return jax.vjp(_max_pool_by_comparison if _on_cpu() else self.max_pool, x)[1](gradient)
+
+    def halve_gradients(self, gradient: Tensor, x: Tensor) -> Tensors:
+        spread = (gradient / 4).repeat(2, axis=1).repeat(2, axis=2)
+        return (jnp.pad(spread, ((0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0))),)
+
+
+def _max_pool_by_comparison(x: Tensor) -> Tensor:
+    """Its gradient, like a pooling kernel's, goes to the first of equal values, but needs no scatter."""
+    x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    for axis in (2, 1):
+        candidates = (jax.lax.slice_in_dim(x, tap, x.shape[axis] - 2 + tap, 2, axis) for tap in range(3))
+        x = reduce(lambda best, other: jnp.where(other > best, other, best), candidates)
+    return x
+
+
+def _once_there(backward: Backward, gradient: Tensor, kept: Tensors) -> Tensors:
+    """Keep XLA from recomputing early, or from reusing the forward pass's result: either holds memory."""
+    if not _on_cpu():
+        return tuple(backward(*jax.lax.optimization_barrier((gradient, *kept))))
+    # On a CPU, barriers are dropped before scheduling. A branch on the gradient is not.
+    traced, shapes = jax.make_jaxpr(backward, return_shape=True)(gradient, *kept)
+    return jax.lax.cond(
+        jnp.isnan(gradient[0, 0, 0, 0]),
+        lambda *_: tuple(jnp.full(result.shape, jnp.nan, result.dtype) for result in shapes),
+        lambda *tensors: tuple(jax.extend.core.jaxpr_as_fun(traced)(*tensors)),
+        gradient,
+        *kept,
+    )

@@ -1,0 +1,160 @@
+"""Hand-written gradients that keep little and compute the cheap steps again.
+
+Automatic differentiation would keep each layer's concatenated input, before and after its ReLU, which
+grows with the square of a block's depth. These keep only the maps that the layers made. Each backend
+supplies `with_gradient`, and replaces the pieces that it has faster kernels for.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TypeAlias
+
+from keras import ops
+
+from keras_densenet.backends.portable import EPSILON, POSITIONS, Kernels, Rate, Step, Tensor, Tensors
+
+Forward: TypeAlias = Callable[..., tuple[Tensors, Tensors]]
+Backward: TypeAlias = Callable[..., Tensors]
+
+# Maps of this many numbers stay in a CPU's cache from one operation to the next.
+SLICE_NUMBERS = 2_000_000
+
+
+def images_per_slice(x: Tensor, channels: int) -> int:
+    """The largest divisor of the batch whose maps, `channels` wide, suit the cache."""
+    batch, fitting = x.shape[0], max(1, SLICE_NUMBERS // (math.prod(x.shape[1:3]) * channels))
+    return next(count for count in range(min(batch, fitting), 0, -1) if batch % count == 0)
+
+
+class RecomputingKernels(Kernels, ABC):
+    @abstractmethod
+    def with_gradient(
+        self, forward: Forward, backward: Backward, inputs: Tensors, constants: Tensors = ()
+    ) -> Tensors:
+        """Run `forward(*inputs)`, which returns its outputs and the tensors to keep.
+
+        Only the first output has a gradient. `backward(gradient, *kept, *constants)` returns that
+        of each input, and must not start before its gradient is there.
+        """
+
+    def in_slices(self, function: Callable[..., Tensors], maps: Tensors, channels: int) -> Tensors:
+        """`function(*maps)`, perhaps a few images at a time. It returns a map, then sums over the images.
+
+        `maps[0]` and `channels` give the size of the largest map that it makes.
+        """
+        return function(*maps)
+
+    def standardize(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        def forward(x: Tensor) -> tuple[Tensors, Tensors]:
+            y, mean, variance, saved = self.batch_norm(x, None, None, lambda y: y)
+            return (y, mean, variance), (x, *saved)
+
+        def backward(gradient: Tensor, x: Tensor, *saved: Tensor) -> Tensors:
+            return self.batch_norm_gradients(gradient, x, None, saved)[:1]
+
+        y, mean, variance = self.with_gradient(forward, backward, (x,))
+        return y, mean, variance
+
+    def activate_parts(self, x: Tensor, parts: Tensors, scale: Tensor, shift: Tensor, then: Step) -> Tensor:
+        channels, weight_count = x.shape[-1], len(then.weights)
+
+        def forward(x: Tensor, scale: Tensor, shift: Tensor, *weights: Tensor) -> tuple[Tensors, Tensors]:
+            step = then._replace(weights=weights)
+            outputs = self.in_slices(lambda x: (self.activate(x, scale, shift, step),), (x,), channels)
+            return outputs, (scale, shift, *weights)
+
+        def backward(gradient: Tensor, scale: Tensor, shift: Tensor, *rest: Tensor) -> Tensors:
+            step, parts = then._replace(weights=rest[:weight_count]), rest[weight_count:]
+
+            def gradients(*maps: Tensor) -> Tensors:
+                x = self.concatenate(maps[:-1]) if len(maps) > 2 else maps[0]
+                to_y, *to_weights = self._relu_step_gradients(
+                    maps[-1], self.scale_shift(x, scale, shift), step
+                )
+                return *self.scale_shift_gradients(to_y, x, scale), *to_weights
+
+            return self.in_slices(gradients, (*parts, gradient), channels)
+
+        return self.with_gradient(forward, backward, (x, scale, shift, *then.weights), parts)[0]
+
+    def standardize_activate(
+        self, x: Tensor, scale: Tensor, shift: Tensor, then: Step
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        weight_count = len(then.weights)
+
+        def forward(x: Tensor, scale: Tensor, shift: Tensor, *weights: Tensor) -> tuple[Tensors, Tensors]:
+            step = then._replace(weights=weights)
+            y, mean, variance, saved = self.batch_norm(
+                x, scale, shift, lambda y: self.apply(step, self.relu(y))
+            )
+            return (y, mean, variance), (x, mean, variance, scale, shift, *weights, *saved)
+
+        def backward(gradient: Tensor, *kept: Tensor) -> Tensors:
+            x, mean, variance, scale, shift, *rest = kept
+            step, saved = then._replace(weights=rest[:weight_count]), rest[weight_count:]
+
+            def gradients(x: Tensor, gradient: Tensor) -> Tensors:
+                return self._relu_step_gradients(
+                    gradient, self.normalize(x, mean, variance, scale, shift), step
+                )
+
+            to_y, *to_weights = self.in_slices(gradients, (x, gradient), 2 * x.shape[-1])
+            return *self.batch_norm_gradients(to_y, x, scale, saved), *to_weights
+
+        y, mean, variance = self.with_gradient(forward, backward, (x, scale, shift, *then.weights))
+        return y, mean, variance
+
+    def _relu_step_gradients(self, gradient: Tensor, y: Tensor, step: Step) -> Tensors:
+        active = self.relu(y)
+        to_active, *to_weights = getattr(self, f"{step.name}_gradients")(
+            gradient, active, *step.weights, *step.options
+        )
+        return self.relu_gradient(to_active, active), *to_weights
+
+    # The pieces. A method named for gradients returns a new tensor for each that its namesake takes.
+
+    @abstractmethod
+    def convolve_gradients(self, gradient: Tensor, x: Tensor, kernel: Tensor, rate: Rate) -> Tensors: ...
+
+    @abstractmethod
+    def max_pool_gradients(self, gradient: Tensor, x: Tensor) -> Tensors: ...
+
+    @abstractmethod
+    def halve_gradients(self, gradient: Tensor, x: Tensor) -> Tensors: ...
+
+    def keep_gradients(self, gradient: Tensor, x: Tensor) -> Tensors:
+        return (ops.copy(gradient),)
+
+    def concatenate(self, parts: Tensors) -> Tensor:
+        return ops.concatenate(list(parts), axis=-1)
+
+    def relu_gradient(self, gradient: Tensor, active: Tensor) -> Tensor:
+        return ops.where(active > 0, gradient, 0)
+
+    def scale_shift_gradients(self, gradient: Tensor, x: Tensor, scale: Tensor) -> Tensors:
+        wide = ops.cast(gradient, "float32")
+        to_scale = ops.sum(wide * ops.cast(x, "float32"), axis=POSITIONS)
+        return ops.cast(wide * scale, x.dtype), to_scale, ops.sum(wide, axis=POSITIONS)
+
+    def batch_norm(
+        self, x: Tensor, scale: Tensor, shift: Tensor, finish: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor, Tensors]:
+        """`finish` of the normalised map, the `moments` of `x`, and what `batch_norm_gradients` needs."""
+        mean, variance = self.moments(x)
+        if scale is None:  # Nothing follows that slices would keep in the cache.
+            return finish(self.normalize(x, mean, variance)), mean, variance, (mean, variance)
+        (y,) = self.in_slices(
+            lambda x: (finish(self.normalize(x, mean, variance, scale, shift)),), (x,), 2 * x.shape[-1]
+        )
+        return y, mean, variance, (mean, variance)
+
+    def batch_norm_gradients(self, gradient: Tensor, x: Tensor, scale: Tensor, saved: Tensors) -> Tensors:
+        mean, variance = saved
+        gain, count = ops.rsqrt(variance + EPSILON), math.prod(x.shape[:-1])
+        wide, standard = ops.cast(gradient, "float32"), (ops.cast(x, "float32") - mean) * gain
+        to_scale, to_shift = ops.sum(wide * standard, axis=POSITIONS), ops.sum(wide, axis=POSITIONS)
+        to_x = (wide - to_shift / count - standard * (to_scale / count)) * (
+            gain if scale is None else gain * scale
+        )
+        return ops.cast(to_x, x.dtype), to_scale, to_shift

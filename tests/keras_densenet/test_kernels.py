@@ -1,0 +1,63 @@
+"""Each backend's kernels against the portable ones, forward and backward."""
+
+import numpy as np
+import pytest
+from keras import ops
+from numpy.testing import assert_allclose
+
+from keras_densenet.backends import Step, kernels, recomputing
+from keras_densenet.backends.portable import Kernels
+from tests.helpers import as_numpy, gradients
+
+SHAPE = (4, 7, 10, 6)
+STEPS = [
+    ("convolve", (1, 1), (1, 1)),
+    ("convolve", (3, 3), (1, 1)),
+    ("convolve", (3, 3), (2, 2)),
+    ("convolve", (3, 3), (6, 6)),
+    ("convolve", (1, 3), (1, 8)),
+    ("halve", None, None),
+    ("max_pool", None, None),
+    ("keep", None, None),
+]
+
+
+def activate_parts(using, x, scale, shift, step):
+    return [using.activate_parts(x, [x[..., :2], x[..., 2:]], scale, shift, step)]
+
+
+def standardize_activate(using, x, scale, shift, step):
+    return using.standardize_activate(x, scale, shift, step)
+
+
+def standardize_then_infer(using, x, scale, shift, step):
+    x, mean, variance = using.standardize(x)
+    return (
+        using.activate(using.normalize(x, ops.ones(6) / 3, ops.ones(6) * 2), scale, shift, step),
+        mean,
+        variance,
+    )
+
+
+@pytest.mark.parametrize("kernel", [activate_parts, standardize_activate, standardize_then_infer])
+@pytest.mark.parametrize(("name", "size", "rate"), STEPS)
+def test_outputs_and_gradients_equal_the_portable_form(monkeypatch, kernel, name, size, rate):
+    # Two images a slice for one kernel and one for the next, where the backend works in slices.
+    monkeypatch.setattr(recomputing, "SLICE_NUMBERS", 2 * np.prod(SHAPE[1:]))
+    random = np.random.default_rng(0)
+    # Whole numbers make ties for the pooling; one scale is zero and some are negative.
+    arrays = [random.integers(-2, 5, SHAPE), [1.1, -0.7, 0, 0.4, 2.3, -1.3], random.normal(size=6) + 0.5]
+    arrays += [random.normal(size=(*size, 6, 3))] if size else []
+    arrays = [np.asarray(array, "float32") for array in arrays]
+
+    def results(using):
+        def outputs(x, scale, shift, *weights):
+            return kernel(using, x, scale, shift, Step(name, weights, (rate,) if rate else ()))
+
+        values = [as_numpy(value) for value in outputs(*map(ops.convert_to_tensor, arrays))]
+        direction = ops.convert_to_tensor(np.random.default_rng(1).normal(size=values[0].shape), "float32")
+        return values + gradients(lambda *tensors: ops.sum(outputs(*tensors)[0] * direction), arrays)
+
+    assert type(kernels) is not Kernels
+    for fast, plain in zip(results(kernels), results(Kernels()), strict=True):
+        assert_allclose(fast, plain, rtol=1e-4, atol=2e-5 * np.abs(plain).max())
