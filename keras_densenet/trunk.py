@@ -56,6 +56,10 @@ class Trunk:
     def regularizer(self) -> keras.Regularizer | None:
         return keras.regularizers.L2(self.l2) if self.l2 else None
 
+    def layer_options(self) -> dict[str, Any]:
+        # The walkthrough has no final normalisation, so its head reads the maps as they were made.
+        return {"dropout": self.dropout, "l2": self.l2, "keep_raw": self.walkthrough}
+
     def check_image_shape(self, shape: Sequence[Any], stem_stride: int) -> None:
         if keras.config.image_data_format() != "channels_last":
             raise InputError(
@@ -91,42 +95,35 @@ def conv(x: Tensor, filters: int, size: int, stride: int, trunk: Trunk, name: st
 
 def dense_stages(x: Tensor, trunk: Trunk) -> Tensor:
     """From a stem's output to the network's last feature map."""
-    x, raw = Standardize(name="stem_standardize")(x), x
+    x, raw = Standardize(name="stem_standardize")(x), [x]
     for stage, depth in enumerate(trunk.blocks, start=1):
-        x, raws = dense_stage(x, depth, trunk, name=f"stage{stage}")
+        x, new_raw = dense_stage(x, depth, trunk, name=f"stage{stage}")
         if stage < len(trunk.blocks):
-            filters = max(1, int(trunk.compression * x.shape[-1]))
-            x, raw = _apply(
-                Transition, x, trunk, filters, relu=not trunk.walkthrough, name=f"transition{stage}"
-            )
+            x, *raw = transition(x, trunk, name=f"transition{stage}")
     if trunk.walkthrough:
-        # It has no final normalisation, so its head reads the maps as they were made.
-        return keras.layers.Concatenate(name="features")([raw, *raws])
+        return keras.layers.Concatenate(name="features")(raw + new_raw)
     return Activate(name="features")(x)
 
 
 def dense_stage(x: Tensor, depth: int, trunk: Trunk, name: str) -> tuple[Tensor, list[Tensor]]:
-    """The concatenation of a stage's standardised maps, and what `_apply` gives for the raw ones."""
-    maps, raws = [x], []
+    """The concatenation of a stage's standardised maps and, for the walkthrough, its new maps raw."""
+    maps, raw_maps = [x], []
     for index in range(depth):
-        new, raw = _apply(
-            DenseLayer,
-            [x, *maps],
-            trunk,
+        x, new, *raw = DenseLayer(
             trunk.growth_rate,
-            bottleneck_filters=trunk.bottleneck_filters(x.shape[-1]),
+            trunk.bottleneck_filters(x.shape[-1]),
+            room=(depth - 1 - index) * trunk.growth_rate,
             dilation_rate=trunk.dilation_rate(index),
             name=f"{name}_layer{index + 1}",
-        )
-        x = keras.layers.Concatenate(name=f"{name}_concat{index + 1}")([x, new])
+            **trunk.layer_options(),
+        )([x, *maps])
         maps.append(new)
-        raws.append(raw)
-    return x, raws
+        raw_maps += raw
+    return x, raw_maps
 
 
-def _apply(
-    kind: type[keras.Layer], inputs: Any, trunk: Trunk, filters: int, **options: Any
-) -> tuple[Tensor, Tensor]:
-    """A new layer's standardised map and, in the walkthrough's form only, its raw map."""
-    outputs = kind(filters, dropout=trunk.dropout, l2=trunk.l2, keep_raw=trunk.walkthrough, **options)(inputs)
-    return tuple(outputs) if trunk.walkthrough else (outputs, None)
+def transition(x: Tensor, trunk: Trunk, name: str) -> list[Tensor]:
+    filters = max(1, int(trunk.compression * x.shape[-1]))
+    return keras.tree.flatten(
+        Transition(filters, not trunk.walkthrough, name=name, **trunk.layer_options())(x)
+    )

@@ -29,14 +29,21 @@ class JaxKernels(RecomputingKernels):
             return tuple(outputs), (*kept, *constants)
 
         def backward_rule(kept: Tensors, gradients: Tensors) -> tuple[Tensors, None]:
-            return _once_there(backward, gradients[0], kept), None
+            to_maps = [gradient for gradient in gradients if gradient.ndim == 4]
+            return _once_there(backward, *to_maps, *kept), None
 
         function.defvjp(forward_rule, backward_rule)
         return function(tuple(inputs), jax.lax.stop_gradient(tuple(constants)))
 
-    def in_slices(self, function: Callable[..., Tensors], maps: Tensors, channels: int) -> Tensors:
-        batch, size = maps[0].shape[0], images_per_slice(maps[0], channels)
-        if size == batch or not _on_cpu() or jax.device_count() > 1:
+    def in_slices(
+        self, function: Callable[..., Tensors], maps: Tensors, like: Tensor, channels: int
+    ) -> Tensors:
+        batch = like.shape[0]
+        # An export's sizes are symbolic, and a batch spread over devices must stay whole.
+        if not (_on_cpu() and jax.device_count() == 1 and all(isinstance(size, int) for size in like.shape)):
+            return function(*maps)
+        size = images_per_slice(like, channels)
+        if size == batch:
             return function(*maps)
         stacked = [x.reshape(batch // size, size, *x.shape[1:]) for x in maps]
         result, *sums = jax.lax.map(lambda maps: tuple(function(*maps)), stacked)
@@ -77,7 +84,7 @@ def _max_pool_by_comparison(x: Tensor) -> Tensor:
     return x
 
 
-def _once_there(backward: Backward, gradient: Tensor, kept: Tensors) -> Tensors:
+def _once_there(backward: Backward, gradient: Tensor, *kept: Tensor) -> Tensors:
     """Keep XLA from recomputing early, or from reusing the forward pass's result: either holds memory."""
     if not _on_cpu():
         return tuple(backward(*jax.lax.optimization_barrier((gradient, *kept))))

@@ -70,6 +70,10 @@ class Kernels:
         """Scale, shift, ReLU, and a step."""
         return self.apply(then, self.relu(self.scale_shift(x, scale, shift)))
 
+    def append(self, x: Tensor, new: Tensor, room: int) -> Tensor:
+        """Concatenate along the channels. Later calls will append `room` more to the result."""
+        return ops.concatenate([x, new], axis=-1)
+
     # A training step calls these three, whose gradients a subclass may write by hand.
 
     def standardize(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -77,9 +81,12 @@ class Kernels:
         mean, variance = self.moments(x)
         return self.normalize(x, mean, variance), mean, variance
 
-    def activate_parts(self, x: Tensor, parts: Tensors, scale: Tensor, shift: Tensor, then: Step) -> Tensor:
-        """`activate`. `x` is the concatenation of `parts`, and alone gets a gradient."""
-        return self.activate(x, scale, shift, then)
+    def activate_parts(self, x: Tensor, parts: Tensors, scale: Tensor, shift: Tensor, then: Step) -> Tensors:
+        """`activate`; and `x` again, for later layers to read, so that all gradients meet here.
+
+        `x` is the concatenation of `parts`, and alone gets a gradient.
+        """
+        return self.activate(x, scale, shift, then), x
 
     def standardize_activate(
         self, x: Tensor, scale: Tensor, shift: Tensor, then: Step

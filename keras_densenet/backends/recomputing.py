@@ -34,16 +34,22 @@ class RecomputingKernels(Kernels, ABC):
     ) -> Tensors:
         """Run `forward(*inputs)`, which returns its outputs and the tensors to keep.
 
-        Only the first output has a gradient. `backward(gradient, *kept, *constants)` returns that
-        of each input, and must not start before its gradient is there.
+        Outputs that are maps have gradients; statistics have none. `backward(*gradients, *kept, *constants)`
+        returns the gradient of each input, and must not start before the first gradient is there.
         """
 
-    def in_slices(self, function: Callable[..., Tensors], maps: Tensors, channels: int) -> Tensors:
+    def in_slices(
+        self, function: Callable[..., Tensors], maps: Tensors, like: Tensor, channels: int
+    ) -> Tensors:
         """`function(*maps)`, perhaps a few images at a time. It returns a map, then sums over the images.
 
-        `maps[0]` and `channels` give the size of the largest map that it makes.
+        The largest map that it makes has the size of `like`, and `channels`. A map may be None.
         """
         return function(*maps)
+
+    def activate(self, x: Tensor, scale: Tensor, shift: Tensor, then: Step) -> Tensor:
+        whole = super().activate
+        return self.in_slices(lambda x: (whole(x, scale, shift, then),), (x,), x, x.shape[-1])[0]
 
     def standardize(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         def forward(x: Tensor) -> tuple[Tensors, Tensors]:
@@ -56,27 +62,31 @@ class RecomputingKernels(Kernels, ABC):
         y, mean, variance = self.with_gradient(forward, backward, (x,))
         return y, mean, variance
 
-    def activate_parts(self, x: Tensor, parts: Tensors, scale: Tensor, shift: Tensor, then: Step) -> Tensor:
+    def activate_parts(self, x: Tensor, parts: Tensors, scale: Tensor, shift: Tensor, then: Step) -> Tensors:
         channels, weight_count = x.shape[-1], len(then.weights)
 
         def forward(x: Tensor, scale: Tensor, shift: Tensor, *weights: Tensor) -> tuple[Tensors, Tensors]:
-            step = then._replace(weights=weights)
-            outputs = self.in_slices(lambda x: (self.activate(x, scale, shift, step),), (x,), channels)
-            return outputs, (scale, shift, *weights)
+            return (self.activate(x, scale, shift, then._replace(weights=weights)), x), (
+                scale,
+                shift,
+                *weights,
+            )
 
-        def backward(gradient: Tensor, scale: Tensor, shift: Tensor, *rest: Tensor) -> Tensors:
+        def backward(
+            gradient: Tensor, from_later: Tensor, scale: Tensor, shift: Tensor, *rest: Tensor
+        ) -> Tensors:
             step, parts = then._replace(weights=rest[:weight_count]), rest[weight_count:]
 
-            def gradients(*maps: Tensor) -> Tensors:
-                x = self.concatenate(maps[:-1]) if len(maps) > 2 else maps[0]
+            def gradients(gradient: Tensor, from_later: Tensor, *parts: Tensor) -> Tensors:
+                x = ops.concatenate(list(parts), axis=-1) if len(parts) > 1 else parts[0]
                 to_y, *to_weights = self._relu_step_gradients(
-                    maps[-1], self.scale_shift(x, scale, shift), step
+                    gradient, self.scale_shift(x, scale, shift), step
                 )
-                return *self.scale_shift_gradients(to_y, x, scale), *to_weights
+                return *self.scale_shift_gradients(to_y, x, scale, from_later), *to_weights
 
-            return self.in_slices(gradients, (*parts, gradient), channels)
+            return self.in_slices(gradients, (gradient, from_later, *parts), parts[0], channels)
 
-        return self.with_gradient(forward, backward, (x, scale, shift, *then.weights), parts)[0]
+        return self.with_gradient(forward, backward, (x, scale, shift, *then.weights), parts)
 
     def standardize_activate(
         self, x: Tensor, scale: Tensor, shift: Tensor, then: Step
@@ -99,7 +109,7 @@ class RecomputingKernels(Kernels, ABC):
                     gradient, self.normalize(x, mean, variance, scale, shift), step
                 )
 
-            to_y, *to_weights = self.in_slices(gradients, (x, gradient), 2 * x.shape[-1])
+            to_y, *to_weights = self.in_slices(gradients, (x, gradient), x, 2 * x.shape[-1])
             return *self.batch_norm_gradients(to_y, x, scale, saved), *to_weights
 
         y, mean, variance = self.with_gradient(forward, backward, (x, scale, shift, *then.weights))
@@ -126,16 +136,19 @@ class RecomputingKernels(Kernels, ABC):
     def keep_gradients(self, gradient: Tensor, x: Tensor) -> Tensors:
         return (ops.copy(gradient),)
 
-    def concatenate(self, parts: Tensors) -> Tensor:
-        return ops.concatenate(list(parts), axis=-1)
-
     def relu_gradient(self, gradient: Tensor, active: Tensor) -> Tensor:
         return ops.where(active > 0, gradient, 0)
 
-    def scale_shift_gradients(self, gradient: Tensor, x: Tensor, scale: Tensor) -> Tensors:
+    def scale_shift_gradients(
+        self, gradient: Tensor, x: Tensor, scale: Tensor, from_later: Tensor
+    ) -> Tensors:
+        """`from_later`, unless it is None, is added to the gradient of `x`."""
         wide = ops.cast(gradient, "float32")
-        to_scale = ops.sum(wide * ops.cast(x, "float32"), axis=POSITIONS)
-        return ops.cast(wide * scale, x.dtype), to_scale, ops.sum(wide, axis=POSITIONS)
+        to_x, to_scale = (
+            ops.cast(wide * scale, x.dtype),
+            ops.sum(wide * ops.cast(x, "float32"), axis=POSITIONS),
+        )
+        return to_x if from_later is None else to_x + from_later, to_scale, ops.sum(wide, axis=POSITIONS)
 
     def batch_norm(
         self, x: Tensor, scale: Tensor, shift: Tensor, finish: Callable[[Tensor], Tensor]
@@ -145,7 +158,7 @@ class RecomputingKernels(Kernels, ABC):
         if scale is None:  # Nothing follows that slices would keep in the cache.
             return finish(self.normalize(x, mean, variance)), mean, variance, (mean, variance)
         (y,) = self.in_slices(
-            lambda x: (finish(self.normalize(x, mean, variance, scale, shift)),), (x,), 2 * x.shape[-1]
+            lambda x: (finish(self.normalize(x, mean, variance, scale, shift)),), (x,), x, 2 * x.shape[-1]
         )
         return y, mean, variance, (mean, variance)
 

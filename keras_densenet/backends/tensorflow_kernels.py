@@ -23,12 +23,15 @@ class TensorFlowKernels(RecomputingKernels):
         def function(*inputs: Tensor) -> tuple[Tensors, Backward]:
             outputs, kept = forward(*inputs)
 
-            def backward_rule(gradient: Tensor, *_: Tensor) -> Tensors:
+            def backward_rule(*gradients: Tensor) -> Tensors:
+                to_maps = [
+                    each for each, output in zip(gradients, outputs, strict=True) if output.shape.rank == 4
+                ]
                 # Left free, the recomputation would run at once, or be merged with the forward pass.
                 if tf.__internal__.get_enclosing_xla_context():
-                    return backward(*xla.optimization_barrier(gradient, *kept, *constants))
-                with tf.control_dependencies([gradient]):
-                    return backward(gradient, *kept, *constants)
+                    return backward(*xla.optimization_barrier(*to_maps, *kept, *constants))
+                with tf.control_dependencies(to_maps[:1]):
+                    return backward(*to_maps, *kept, *constants)
 
             return outputs, backward_rule
 
@@ -47,8 +50,12 @@ class TensorFlowKernels(RecomputingKernels):
         # One pass over the map, ReLU included, where a product and a sum take three.
         return self.normalize(x, _filled(x, 0), _filled(x, 1 - EPSILON), scale, shift)
 
-    def scale_shift_gradients(self, gradient: Tensor, x: Tensor, scale: Tensor) -> Tensors:
-        return _fused_gradients(gradient, x, scale, (_filled(x, 0), _filled(x, 1 - EPSILON), []), False)
+    def scale_shift_gradients(
+        self, gradient: Tensor, x: Tensor, scale: Tensor, from_later: Tensor
+    ) -> Tensors:
+        identity = _filled(x, 0), _filled(x, 1 - EPSILON), []
+        to_x, to_scale, to_shift = _fused_gradients(gradient, x, scale, identity, in_training=False)
+        return to_x if from_later is None else to_x + from_later, to_scale, to_shift
 
     def batch_norm(
         self, x: Tensor, scale: Tensor, shift: Tensor, finish: Callable[[Tensor], Tensor]

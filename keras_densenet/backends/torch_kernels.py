@@ -1,15 +1,19 @@
 """torch: ATen's fused kernels, on channels-last memory throughout and in place where that is safe."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch.nn import functional
 
-from keras_densenet.backends.portable import EPSILON, Rate, Tensor, Tensors
+from keras_densenet.backends.portable import EPSILON, Rate, Step, Tensor, Tensors
 from keras_densenet.backends.recomputing import Backward, Forward, RecomputingKernels, images_per_slice
 
 aten = torch.ops.aten
+
+CACHE_LINE = 64
 
 
 def _first(x: Tensor) -> Tensor:
@@ -25,6 +29,16 @@ def _padding(kernel: Tensor, rate: Rate) -> Rate:
     return kernel.shape[0] // 2 * rate[0], kernel.shape[1] // 2 * rate[1]
 
 
+def _empty(like: Tensor, size: tuple[int, ...]) -> Tensor:
+    """NumPy asks the system for huge pages. torch does not, and then spends longer on page faults than on writing."""
+    if not like.is_cpu:
+        return like.new_empty(size)
+    length = math.prod(size) * like.element_size()
+    memory = np.empty(length + CACHE_LINE, "uint8")
+    start = -memory.ctypes.data % CACHE_LINE
+    return torch.from_numpy(memory[start : start + length]).view(like.dtype).view(size)
+
+
 class _WithGradient(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -33,13 +47,39 @@ class _WithGradient(torch.autograd.Function):
         outputs, kept = forward(*inputs)
         context.backward_rule = backward
         context.save_for_backward(*kept, *constants)
-        context.mark_non_differentiable(*outputs[1:])
+        context.maps = sum(output.ndim == 4 for output in outputs)
+        context.mark_non_differentiable(*outputs[context.maps :])
+        context.set_materialize_grads(False)
         return tuple(outputs)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(context: Any, gradient: Tensor, *_: Tensor) -> Tensors:
-        return None, None, None, *context.backward_rule(gradient.contiguous(), *context.saved_tensors)
+    def backward(context: Any, *gradients: Tensor) -> Tensors:
+        if gradients[0] is None:  # Only what was passed on has been used.
+            return None, None, None, gradients[1], *[None] * (len(context.needs_input_grad) - 4)
+        return None, None, None, *context.backward_rule(*gradients[: context.maps], *context.saved_tensors)
+
+
+class _Append(torch.autograd.Function):
+    """A block's concatenations as ever wider views of one buffer, since Keras holds every layer's output."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, new: Tensor, room: int) -> Tensor:
+        context.widths = used, added = x.shape[-1], new.shape[-1]
+        storage, size = x.untyped_storage(), (*x.shape[:-1], used + added + room)
+        # Only one caller may go on from a view: the mark says how far its buffer is filled.
+        if getattr(storage, "filled", None) == (size, x.stride(), used) and x.storage_offset() == 0:
+            buffer = x.new_empty(0).set_(storage, 0, size)
+        else:
+            buffer = _empty(x, size)
+            buffer[..., :used] = x
+        buffer[..., used : used + added] = new
+        buffer.untyped_storage().filled = (size, buffer.stride(), used + added)
+        return buffer[..., : used + added].data
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensors:
+        return *gradient.split(context.widths, -1), None
 
 
 class TorchKernels(RecomputingKernels):
@@ -48,20 +88,25 @@ class TorchKernels(RecomputingKernels):
     ) -> Tensors:
         return _WithGradient.apply(forward, backward, [tensor.detach() for tensor in constants], *inputs)
 
-    def in_slices(self, function: Callable[..., Tensors], maps: Tensors, channels: int) -> Tensors:
-        batch, size = len(maps[0]), images_per_slice(maps[0], channels)
-        if size == batch or not maps[0].is_cpu:
+    def in_slices(
+        self, function: Callable[..., Tensors], maps: Tensors, like: Tensor, channels: int
+    ) -> Tensors:
+        batch, size = len(like), images_per_slice(like, channels)
+        if size == batch or not like.is_cpu:
             return function(*maps)
         for start in range(0, batch, size):
-            result, *sums = function(*(x[start : start + size] for x in maps))
+            result, *sums = function(*(x if x is None else x[start : start + size] for x in maps))
             if start == 0:
-                whole, totals = result.new_empty((batch, *result.shape[1:])), [0.0] * len(sums)
+                whole, totals = _empty(result, (batch, *result.shape[1:])), [0.0] * len(sums)
             whole[start : start + size] = result
             totals = [total + each.float() for total, each in zip(totals, sums, strict=True)]
         return whole, *totals
 
-    def concatenate(self, parts: Tensors) -> Tensor:
-        return torch.cat(parts, -1)
+    def append(self, x: Tensor, new: Tensor, room: int) -> Tensor:
+        return _Append.apply(x, new, room)
+
+    def activate_parts(self, x: Tensor, parts: Tensors, scale: Tensor, shift: Tensor, then: Step) -> Tensors:
+        return super().activate_parts(x, [x], scale, shift, then)  # A view costs nothing to keep.
 
     def normalize(
         self, x: Tensor, mean: Tensor, variance: Tensor, scale: Tensor = None, shift: Tensor = None
@@ -69,23 +114,15 @@ class TorchKernels(RecomputingKernels):
         return _last(torch.batch_norm(_first(x), scale, shift, mean, variance, False, 0.0, EPSILON, True))
 
     def scale_shift(self, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-        if x.dtype == scale.dtype:
-            return torch.addcmul(shift, x, scale)
-        return self.normalize(x, *_identity_statistics(scale), scale, shift)
+        return torch.addcmul(shift.to(x.dtype), x, scale.to(x.dtype))
 
-    def scale_shift_gradients(self, gradient: Tensor, x: Tensor, scale: Tensor) -> Tensors:
-        to_x, to_scale, to_shift = aten.native_batch_norm_backward(
-            _first(gradient),
-            _first(x),
-            scale,
-            *_identity_statistics(scale),
-            None,
-            None,
-            False,
-            EPSILON,
-            [True] * 3,
-        )
-        return _last(to_x), to_scale, to_shift
+    def scale_shift_gradients(
+        self, gradient: Tensor, x: Tensor, scale: Tensor, from_later: Tensor
+    ) -> Tensors:
+        to_scale, to_shift = (each.flatten(0, 2).sum(0) for each in (gradient * x, gradient))
+        if from_later is None:
+            return gradient.mul_(scale.to(x.dtype)), to_scale, to_shift
+        return torch.addcmul(from_later, gradient, scale.to(x.dtype), out=gradient), to_scale, to_shift
 
     def moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
         # With float32 running statistics to update, those of a bfloat16 map come in float32 too.
@@ -134,7 +171,3 @@ class TorchKernels(RecomputingKernels):
                 aten.max_pool2d_with_indices_backward(_first(gradient), _first(x), 3, 2, 1, 1, False, winners)
             ),
         )
-
-
-def _identity_statistics(scale: Tensor) -> tuple[Tensor, Tensor]:
-    return torch.zeros_like(scale), torch.full_like(scale, 1 - EPSILON)

@@ -28,7 +28,7 @@ def reachable_taps(kernel: Tensor, rate: int, map_size: Shape) -> tuple[Tensor, 
 class Composite(Activate):
     """The paper's composite function: scale, shift, ReLU, convolution, dropout, standardisation.
 
-    With `keep_raw` it returns the map both after and before its standardisation.
+    With `keep_raw`, a last output is the new map before its standardisation.
     """
 
     def __init__(
@@ -73,13 +73,9 @@ class Composite(Activate):
             else x
         )
 
-    def outputs(self, raw: Tensor, training: bool) -> Tensor:
-        standardized = self.standardize.call(raw, training)
-        return [standardized, raw] if self.keep_raw else standardized
-
-    def output_shapes(self, batch: int | None, *size: int | None) -> Shape | list[Shape]:
-        shape = (batch, *size, self.filters)
-        return [shape, shape] if self.keep_raw else shape
+    def outputs(self, raw: Tensor, *others: Tensor) -> Any:
+        outputs = [*others, raw] if self.keep_raw else list(others)
+        return outputs if len(outputs) > 1 else outputs[0]
 
     def get_config(self) -> dict[str, Any]:
         names = ("filters", "dropout", "l2", "keep_raw")
@@ -90,12 +86,16 @@ class Composite(Activate):
 class DenseLayer(Composite):
     """Adds `filters` channels to a block with a 3×3 convolution, behind a 1×1 bottleneck if given.
 
-    Its inputs are the concatenation of the block's maps, followed by those maps. The backward pass
-    keeps the maps, which all layers share, and lets go of the concatenation, which is this layer's own.
+    It takes the concatenation of the block's maps, followed by those maps, and returns the longer
+    concatenation and the new map. The backward pass keeps the maps, which all layers share, and lets
+    go of the concatenation. `room` is the number of channels that the block's later layers will add.
     """
 
-    def __init__(self, filters: int, bottleneck_filters: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, filters: int, bottleneck_filters: int | None = None, room: int = 0, **kwargs: Any
+    ) -> None:
         super().__init__(filters, kernel_size=3, **kwargs)
+        self.room = room
         self.bottleneck_filters = bottleneck_filters
         if bottleneck_filters:
             self.bottleneck = Composite(
@@ -117,20 +117,24 @@ class DenseLayer(Composite):
     def call(self, inputs: Sequence[Tensor], training: bool = False) -> Tensor:
         x, *parts = inputs
         first = self.bottleneck if self.bottleneck_filters else self
-        x = first.activate(x, parts, first.convolution(x), training)
+        y, x = first.activate(x, parts, first.convolution(x), training)
         if self.bottleneck_filters:
-            x = first.standardize.with_activation(
-                first.drop(x, training), self, self.convolution(x), training
+            y = first.standardize.with_activation(
+                first.drop(y, training), self, self.convolution(y), training
             )
-        return self.outputs(self.drop(x, training), training)
+        raw = self.drop(y, training)
+        new = self.standardize.call(raw, training)
+        return self.outputs(raw, kernels.append(x, new, self.room), new)
 
-    def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape | list[Shape]:
-        return self.output_shapes(*input_shape[0][:-1])
+    def compute_output_shape(self, input_shape: Sequence[Shape]) -> list[Shape]:
+        *size, channels = input_shape[0]
+        return self.outputs((*size, self.filters), (*size, channels + self.filters), (*size, self.filters))
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
             "bottleneck_filters": self.bottleneck_filters,
             "dilation_rate": self.dilation_rate,
+            "room": self.room,
         }
 
 
@@ -145,7 +149,7 @@ class Transition(Composite):
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         def activated(then: Step) -> Tensor:
             if self.relu:
-                return self.activate(x, [x], then, training)
+                return self.activate(x, [x], then, training)[0]
             return kernels.apply(then, kernels.scale_shift(x, self.scale.value, self.shift.value))
 
         if training and self.dropout:
@@ -153,10 +157,11 @@ class Transition(Composite):
         else:
             # Both steps are linear, so pooling first gives the same for a quarter of the products.
             raw = kernels.apply(self.convolution(x), activated(Step("halve")))
-        return self.outputs(raw, training)
+        return self.outputs(raw, self.standardize.call(raw, training))
 
     def compute_output_shape(self, input_shape: Shape) -> Shape | list[Shape]:
-        return self.output_shapes(input_shape[0], *(side and side // 2 for side in input_shape[1:3]))
+        shape = (input_shape[0], *(side and side // 2 for side in input_shape[1:3]), self.filters)
+        return self.outputs(shape, shape)
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"relu": self.relu}

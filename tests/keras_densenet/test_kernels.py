@@ -23,7 +23,8 @@ STEPS = [
 
 
 def activate_parts(using, x, scale, shift, step):
-    return [using.activate_parts(x, [x[..., :2], x[..., 2:]], scale, shift, step)]
+    y, passed_on = using.activate_parts(x, [x[..., :2], x[..., 2:]], scale, shift, step)
+    return [y + ops.mean(ops.square(passed_on))]
 
 
 def standardize_activate(using, x, scale, shift, step):
@@ -61,3 +62,11 @@ def test_outputs_and_gradients_equal_the_portable_form(monkeypatch, kernel, name
     assert type(kernels) is not Kernels
     for fast, plain in zip(results(kernels), results(Kernels()), strict=True):
         assert_allclose(fast, plain, rtol=1e-4, atol=2e-5 * np.abs(plain).max())
+
+
+def test_two_branches_may_append_to_one_concatenation():
+    first, second, left, right = (np.full((2, 3, 3, 2), value, "float32") for value in range(4))
+    trunk = kernels.append(ops.convert_to_tensor(first), ops.convert_to_tensor(second), room=2)
+    branches = [kernels.append(trunk, ops.convert_to_tensor(new), room=0) for new in (left, right)]
+    for branch, new in zip(branches, (left, right), strict=True):
+        assert_allclose(as_numpy(branch), np.concatenate([first, second, new], axis=-1))
