@@ -107,17 +107,17 @@ def dense_stages(x: Tensor, trunk: Trunk) -> Tensor:
 
 def dense_stage(x: Tensor, depth: int, trunk: Trunk, name: str) -> tuple[Tensor, list[Tensor]]:
     """The concatenation of a stage's standardised maps and, for the walkthrough, its new maps raw."""
-    maps, raw_maps = [x], []
+    raw_maps = []
     for index in range(depth):
-        x, new, *raw = DenseLayer(
+        layer = DenseLayer(
             trunk.growth_rate,
             trunk.bottleneck_filters(x.shape[-1]),
             room=(depth - 1 - index) * trunk.growth_rate,
             dilation_rate=trunk.dilation_rate(index),
             name=f"{name}_layer{index + 1}",
             **trunk.layer_options(),
-        )([x, *maps])
-        maps.append(new)
+        )
+        x, *raw = keras.tree.flatten(layer(x))
         raw_maps += raw
     return x, raw_maps
 

@@ -12,6 +12,10 @@ from keras_densenet.backends.portable import Rate, Tensor, Tensors
 from keras_densenet.backends.recomputing import Backward, Forward, RecomputingKernels, images_per_slice
 
 
+# A loop takes long to compile, and pays only for maps far larger than the cache.
+FEWEST_SLICES = 4
+
+
 def _on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
@@ -43,7 +47,7 @@ class JaxKernels(RecomputingKernels):
         if not (_on_cpu() and jax.device_count() == 1 and all(isinstance(size, int) for size in like.shape)):
             return function(*maps)
         size = images_per_slice(like, channels)
-        if size == batch:
+        if batch < FEWEST_SLICES * size:
             return function(*maps)
         stacked = [x.reshape(batch // size, size, *x.shape[1:]) for x in maps]
         result, *sums = jax.lax.map(lambda maps: tuple(function(*maps)), stacked)
@@ -64,15 +68,23 @@ class JaxKernels(RecomputingKernels):
 
     def convolve_gradients(self, gradient: Tensor, x: Tensor, kernel: Tensor, rate: Rate) -> Tensors:
         if _on_cpu():
-            return taps.convolve_gradients(gradient, x, kernel, rate)
+            return taps.convolve_gradients(gradient, x, kernel, rate, _gather)
         return jax.vjp(partial(self.convolve, rate=rate), x, kernel)[1](gradient)
 
+    def max_pool(self, x: Tensor) -> Tensor:
+        fixed_size = all(isinstance(side, int) for side in x.shape[1:3])
+        return _max_pool_by_comparison(x) if _on_cpu() and fixed_size else super().max_pool(x)
+
     def max_pool_gradients(self, gradient: Tensor, x: Tensor) -> Tensors:
-        return jax.vjp(_max_pool_by_comparison if _on_cpu() else self.max_pool, x)[1](gradient)
+        return jax.vjp(self.max_pool, x)[1](gradient)
 
     def halve_gradients(self, gradient: Tensor, x: Tensor) -> Tensors:
         spread = (gradient / 4).repeat(2, axis=1).repeat(2, axis=2)
         return (jnp.pad(spread, ((0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0))),)
+
+
+def _gather(matrix: Tensor, indices: Tensor) -> Tensor:
+    return matrix.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _max_pool_by_comparison(x: Tensor) -> Tensor:

@@ -81,10 +81,12 @@ class Kernels:
         mean, variance = self.moments(x)
         return self.normalize(x, mean, variance), mean, variance
 
-    def activate_parts(self, x: Tensor, parts: Tensors, scale: Tensor, shift: Tensor, then: Step) -> Tensors:
-        """`activate`; and `x` again, for later layers to read, so that all gradients meet here.
+    def activate_in_training(
+        self, x: Tensor, scale: Tensor, shift: Tensor, then: Step, last: bool
+    ) -> Tensors:
+        """`activate`; and `x` again, for `append`, so that all its gradients meet here.
 
-        `x` is the concatenation of `parts`, and alone gets a gradient.
+        `last` says that nothing will be appended.
         """
         return self.activate(x, scale, shift, then), x
 

@@ -6,6 +6,7 @@ supplies `with_gradient`, and replaces the pieces that it has faster kernels for
 """
 
 import math
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TypeAlias
@@ -27,7 +28,28 @@ def images_per_slice(x: Tensor, channels: int) -> int:
     return next(count for count in range(min(batch, fitting), 0, -1) if batch % count == 0)
 
 
+class Trail(threading.local):
+    """The latest concatenation of a training step, and the maps that it is made of.
+
+    Layers hand each other the concatenation alone, which keeps a model a simple chain. A tensor that
+    the trail does not know counts as its own only part, which costs memory but changes no result.
+    """
+
+    _whole: Tensor = None
+    _parts: Tensors = ()
+
+    def take(self, x: Tensor) -> Tensors | None:
+        parts = self._parts if x is self._whole else None
+        self._whole, self._parts = None, ()
+        return parts
+
+    def leave(self, x: Tensor, parts: Tensors) -> None:
+        self._whole, self._parts = x, parts
+
+
 class RecomputingKernels(Kernels, ABC):
+    trail = Trail()
+
     @abstractmethod
     def with_gradient(
         self, forward: Forward, backward: Backward, inputs: Tensors, constants: Tensors = ()
@@ -51,6 +73,12 @@ class RecomputingKernels(Kernels, ABC):
         whole = super().activate
         return self.in_slices(lambda x: (whole(x, scale, shift, then),), (x,), x, x.shape[-1])[0]
 
+    def append(self, x: Tensor, new: Tensor, room: int) -> Tensor:
+        whole = super().append(x, new, room)
+        if parts := self.trail.take(x):
+            self.trail.leave(whole, (*parts, new))
+        return whole
+
     def standardize(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         def forward(x: Tensor) -> tuple[Tensors, Tensors]:
             y, mean, variance, saved = self.batch_norm(x, None, None, lambda y: y)
@@ -62,8 +90,10 @@ class RecomputingKernels(Kernels, ABC):
         y, mean, variance = self.with_gradient(forward, backward, (x,))
         return y, mean, variance
 
-    def activate_parts(self, x: Tensor, parts: Tensors, scale: Tensor, shift: Tensor, then: Step) -> Tensors:
-        channels, weight_count = x.shape[-1], len(then.weights)
+    def activate_in_training(
+        self, x: Tensor, scale: Tensor, shift: Tensor, then: Step, last: bool
+    ) -> Tensors:
+        channels, weight_count, parts = x.shape[-1], len(then.weights), self.trail.take(x) or (x,)
 
         def forward(x: Tensor, scale: Tensor, shift: Tensor, *weights: Tensor) -> tuple[Tensors, Tensors]:
             return (self.activate(x, scale, shift, then._replace(weights=weights)), x), (
@@ -86,7 +116,10 @@ class RecomputingKernels(Kernels, ABC):
 
             return self.in_slices(gradients, (gradient, from_later, *parts), parts[0], channels)
 
-        return self.with_gradient(forward, backward, (x, scale, shift, *then.weights), parts)
+        y, x = self.with_gradient(forward, backward, (x, scale, shift, *then.weights), parts)
+        if not last:
+            self.trail.leave(x, parts)
+        return y, x
 
     def standardize_activate(
         self, x: Tensor, scale: Tensor, shift: Tensor, then: Step

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from keras_densenet.backends.portable import EPSILON, Rate, Step, Tensor, Tensors
+from keras_densenet.backends.portable import EPSILON, Rate, Tensor, Tensors
 from keras_densenet.backends.recomputing import Backward, Forward, RecomputingKernels, images_per_slice
 
 aten = torch.ops.aten
@@ -23,6 +23,11 @@ def _first(x: Tensor) -> Tensor:
 
 def _last(x: Tensor) -> Tensor:
     return x.permute(0, 2, 3, 1)
+
+
+def _torch_kernel(kernel: Tensor) -> Tensor:
+    """Transposed as a matrix, which torch does several times as fast as a general permutation."""
+    return kernel.flatten(0, 2).t().contiguous().unflatten(1, kernel.shape[:3]).permute(0, 3, 1, 2)
 
 
 def _padding(kernel: Tensor, rate: Rate) -> Rate:
@@ -103,10 +108,8 @@ class TorchKernels(RecomputingKernels):
         return whole, *totals
 
     def append(self, x: Tensor, new: Tensor, room: int) -> Tensor:
+        self.trail.take(x)  # A view costs nothing to keep, so each layer keeps its own input.
         return _Append.apply(x, new, room)
-
-    def activate_parts(self, x: Tensor, parts: Tensors, scale: Tensor, shift: Tensor, then: Step) -> Tensors:
-        return super().activate_parts(x, [x], scale, shift, then)  # A view costs nothing to keep.
 
     def normalize(
         self, x: Tensor, mean: Tensor, variance: Tensor, scale: Tensor = None, shift: Tensor = None
@@ -144,14 +147,12 @@ class TorchKernels(RecomputingKernels):
         return aten.threshold_backward(gradient, active, 0, grad_input=gradient)
 
     def convolve(self, x: Tensor, kernel: Tensor, rate: Rate) -> Tensor:
-        return _last(
-            torch.conv2d(_first(x), kernel.permute(3, 2, 0, 1), None, 1, _padding(kernel, rate), rate)
-        )
+        return _last(torch.conv2d(_first(x), _torch_kernel(kernel), None, 1, _padding(kernel, rate), rate))
 
     def convolve_gradients(self, gradient: Tensor, x: Tensor, kernel: Tensor, rate: Rate) -> Tensors:
         geometry = ([1, 1], _padding(kernel, rate), rate, False, [0, 0], 1)
         to_x, to_kernel, _ = aten.convolution_backward(
-            _first(gradient), _first(x), kernel.permute(3, 2, 0, 1), None, *geometry, [True, True, False]
+            _first(gradient), _first(x), _torch_kernel(kernel), None, *geometry, [True, True, False]
         )
         return _last(to_x), to_kernel.permute(2, 3, 1, 0)
 

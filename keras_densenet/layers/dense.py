@@ -1,6 +1,5 @@
-"""The layers of a dense block. Each reads the block's standardised maps and returns a new one."""
+"""The layers of a dense block. Each reads the block's standardised maps and standardises what it makes."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -73,9 +72,8 @@ class Composite(Activate):
             else x
         )
 
-    def outputs(self, raw: Tensor, *others: Tensor) -> Any:
-        outputs = [*others, raw] if self.keep_raw else list(others)
-        return outputs if len(outputs) > 1 else outputs[0]
+    def outputs(self, result: Any, raw: Any) -> Any:
+        return [result, raw] if self.keep_raw else result
 
     def get_config(self) -> dict[str, Any]:
         names = ("filters", "dropout", "l2", "keep_raw")
@@ -84,11 +82,9 @@ class Composite(Activate):
 
 @register
 class DenseLayer(Composite):
-    """Adds `filters` channels to a block with a 3×3 convolution, behind a 1×1 bottleneck if given.
+    """Appends `filters` channels to its input with a 3×3 convolution, behind a 1×1 bottleneck if given.
 
-    It takes the concatenation of the block's maps, followed by those maps, and returns the longer
-    concatenation and the new map. The backward pass keeps the maps, which all layers share, and lets
-    go of the concatenation. `room` is the number of channels that the block's later layers will add.
+    `room` is the number of channels that the block's later layers will add.
     """
 
     def __init__(
@@ -107,28 +103,25 @@ class DenseLayer(Composite):
                 name="bottleneck",
             )
 
-    def build(self, input_shape: Sequence[Shape]) -> None:
-        shape = input_shape[0]
+    def build(self, input_shape: Shape) -> None:
         if self.bottleneck_filters:
-            self.bottleneck.build(shape)
-            shape = (*shape[:-1], self.bottleneck_filters)
-        super().build(shape)
+            self.bottleneck.build(input_shape)
+            input_shape = (*input_shape[:-1], self.bottleneck_filters)
+        super().build(input_shape)
 
-    def call(self, inputs: Sequence[Tensor], training: bool = False) -> Tensor:
-        x, *parts = inputs
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
         first = self.bottleneck if self.bottleneck_filters else self
-        y, x = first.activate(x, parts, first.convolution(x), training)
+        y, x = first.activate(x, first.convolution(x), training, last=False)
         if self.bottleneck_filters:
             y = first.standardize.with_activation(
                 first.drop(y, training), self, self.convolution(y), training
             )
         raw = self.drop(y, training)
-        new = self.standardize.call(raw, training)
-        return self.outputs(raw, kernels.append(x, new, self.room), new)
+        return self.outputs(kernels.append(x, self.standardize.call(raw, training), self.room), raw)
 
-    def compute_output_shape(self, input_shape: Sequence[Shape]) -> list[Shape]:
-        *size, channels = input_shape[0]
-        return self.outputs((*size, self.filters), (*size, channels + self.filters), (*size, self.filters))
+    def compute_output_shape(self, input_shape: Shape) -> Shape | list[Shape]:
+        *size, channels = input_shape
+        return self.outputs((*size, channels + self.filters), (*size, self.filters))
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {
@@ -149,7 +142,7 @@ class Transition(Composite):
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         def activated(then: Step) -> Tensor:
             if self.relu:
-                return self.activate(x, [x], then, training)[0]
+                return self.activate(x, then, training)[0]
             return kernels.apply(then, kernels.scale_shift(x, self.scale.value, self.shift.value))
 
         if training and self.dropout:
@@ -157,7 +150,7 @@ class Transition(Composite):
         else:
             # Both steps are linear, so pooling first gives the same for a quarter of the products.
             raw = kernels.apply(self.convolution(x), activated(Step("halve")))
-        return self.outputs(raw, self.standardize.call(raw, training))
+        return self.outputs(self.standardize.call(raw, training), raw)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape | list[Shape]:
         shape = (input_shape[0], *(side and side // 2 for side in input_shape[1:3]), self.filters)

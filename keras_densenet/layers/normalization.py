@@ -56,12 +56,12 @@ class Activate(keras.Layer):
         self.shift = channel_weight(self, "shift", input_shape[-1], 0)
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
-        return self.activate(x, [x], Step("keep"), training)[0]
+        return self.activate(x, Step("keep"), training)[0]
 
-    def activate(self, x: Tensor, parts: Sequence[Tensor], then: Step, training: bool) -> Sequence[Tensor]:
-        """The step's result, and the `x` that later layers are to read."""
+    def activate(self, x: Tensor, then: Step, training: bool, last: bool = True) -> Sequence[Tensor]:
+        """The step's result, and the `x` to append to unless this is its `last` consumer."""
         if training:
-            return kernels.activate_parts(x, parts, self.scale.value, self.shift.value, then)
+            return kernels.activate_in_training(x, self.scale.value, self.shift.value, then, last)
         return kernels.activate(x, self.scale.value, self.shift.value, then), x
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -22,9 +22,10 @@ STEPS = [
 ]
 
 
-def activate_parts(using, x, scale, shift, step):
-    y, passed_on = using.activate_parts(x, [x[..., :2], x[..., 2:]], scale, shift, step)
-    return [y + ops.mean(ops.square(passed_on))]
+def two_dense_layers(using, x, scale, shift, step):
+    new, whole = using.activate_in_training(x[..., :3], scale[:3], shift[3:], Step("keep"), last=False)
+    whole = using.append(whole, new, room=0)
+    return using.activate_in_training(whole, scale, shift, step, last=True)[:1]
 
 
 def standardize_activate(using, x, scale, shift, step):
@@ -40,11 +41,10 @@ def standardize_then_infer(using, x, scale, shift, step):
     )
 
 
-@pytest.mark.parametrize("kernel", [activate_parts, standardize_activate, standardize_then_infer])
+@pytest.mark.parametrize("kernel", [two_dense_layers, standardize_activate, standardize_then_infer])
 @pytest.mark.parametrize(("name", "size", "rate"), STEPS)
 def test_outputs_and_gradients_equal_the_portable_form(monkeypatch, kernel, name, size, rate):
-    # Two images a slice for one kernel and one for the next, where the backend works in slices.
-    monkeypatch.setattr(recomputing, "SLICE_NUMBERS", 2 * np.prod(SHAPE[1:]))
+    monkeypatch.setattr(recomputing, "SLICE_NUMBERS", np.prod(SHAPE[1:]))  # One image a slice.
     random = np.random.default_rng(0)
     # Whole numbers make ties for the pooling; one scale is zero and some are negative.
     arrays = [random.integers(-2, 5, SHAPE), [1.1, -0.7, 0, 0.4, 2.3, -1.3], random.normal(size=6) + 0.5]
