@@ -22,6 +22,10 @@ RunFolder = Annotated[
 ]
 Seed = Annotated[int, Option(help="Decides the scenes and every other random choice.")]
 TrainScenes = Annotated[int | None, Option(help="The number of training scenes.")]
+Precision = Annotated[
+    Literal["float32", "mixed_bfloat16"] | None,
+    Option(help="Mixed precision is faster on hardware with bfloat16.", show_default="float32"),
+]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

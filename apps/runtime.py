@@ -1,8 +1,10 @@
 """What every command does around its work: start Keras quietly, and turn faults into one line."""
 
+import _thread
 import importlib
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +22,7 @@ INTERRUPTED = 130
 @contextmanager
 def running(resumable_in: Path | None = None, needs_tensorflow: bool = True) -> Iterator[None]:
     """Import Keras, and report whatever a user can cause without a traceback."""
+    sys.unraisablehook = _interrupt_again
     try:
         _start_keras(needs_tensorflow)
         from keras_densenet import DenseNetError
@@ -45,6 +48,14 @@ def new_run_folder(label: str) -> Path:
     stem = f"{label}-{time.strftime('%Y%m%d-%H%M%S')}"
     folders = (Path("runs", f"{stem}-{number}" if number > 1 else stem) for number in count(1))
     return next(folder for folder in folders if not folder.exists())
+
+
+def _interrupt_again(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python drops a Ctrl-C that lands in a finalizer, or in JAX's garbage-collection callback."""
+    if issubclass(unraisable.exc_type, KeyboardInterrupt):
+        threading.Timer(0.05, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(unraisable)
 
 
 def _fail(problem: object) -> NoReturn:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import BadParameter, Option
 
-from apps.options import Preset, RunFolder, Seed, TrainScenes, given
+from apps.options import Precision, Preset, RunFolder, Seed, TrainScenes, given
 from apps.runtime import new_run_folder, running
 from apps.terminal import say, show_accuracy
 
@@ -28,6 +28,7 @@ def train(
     growth_rate: Annotated[int | None, Option(help="Channels that each layer adds.")] = None,
     dilation_base: Annotated[int | None, Option(help="Layer i of a stage has the rate base ** i.")] = None,
     dropout: Annotated[float | None, Option(help="The rate after each convolution.")] = None,
+    precision: Precision = None,
 ) -> None:
     """Train a model on Sort-of-CLEVR and test its best epoch. The preset fills in what you leave out."""
     if model == "densenet":
@@ -49,6 +50,7 @@ def train(
             growth_rate=growth_rate,
             dilation_base=dilation_base,
             dropout=dropout,
+            precision=precision,
         )
         if hyperparameters:
             from tuning import read_best

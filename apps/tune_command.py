@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from typer import BadParameter, Option
 
-from apps.options import Preset, RunFolder, Seed, given
+from apps.options import Precision, Preset, RunFolder, Seed, given
 from apps.runtime import new_run_folder, running
 from apps.terminal import note, say, show_table
 
@@ -33,6 +33,7 @@ def tune(
         str | None, Option(help="Candidates; 1 is undilated.", show_default="1,2,3")
     ] = None,
     dropouts: Annotated[str | None, Option(help="Candidates.", show_default="0,0.05,0.2")] = None,
+    precision: Precision = None,
     seed: Seed = 0,
     out: RunFolder = None,
     workers: Annotated[int, Option(help="Trials at once on this machine.", rich_help_panel=PARALLEL)] = 1,
@@ -51,7 +52,7 @@ def tune(
         dilation_base=_numbers("--dilation-bases", dilation_bases, int),
         dropout=_numbers("--dropouts", dropouts, float),
     )
-    changes = given(preset=preset, epochs=epochs, train_scenes=train_scenes)
+    changes = given(preset=preset, epochs=epochs, train_scenes=train_scenes, precision=precision)
     choices = given(tuner=tuner, max_trials=max_trials)
     if join and (out is None or candidates or changes or choices or seed or listen or workers != 1):
         raise BadParameter("--join takes --out and nothing else: the chief's folder has the settings.")

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 
@@ -50,7 +51,7 @@ def time_onnx(path: Path, images: object, count: int) -> list[float]:
 def report(case: Case, began: float, ends: list[float], device_bytes: int = 0) -> None:
     """Print the measures of `2 + case.steps` steps. The second step is a warm-up."""
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    steps = [1000 * (end - start) / case.batch for start, end in zip(ends[1:], ends[2:], strict=False)]
+    steps = [1000 * (end - start) / case.batch for start, end in pairwise(ends[1:])]
     print(
         json.dumps(
             {"ms_per_image": steps, "start_seconds": ends[0] - began, "peak_bytes": device_bytes or resident}

@@ -33,6 +33,7 @@ class Recipe:
     conditioning: str = "head"
     question_units: int | None = None
     l2: float = 2e-5  # Its gradient is the paper's weight decay of 4e-5.
+    precision: str = "float32"
     # Data.
     train_scenes: int = SPLIT_SIZES["train"]
     validation_scenes: int = SPLIT_SIZES["validation"]
@@ -60,6 +61,7 @@ class Recipe:
             self.l2,
         )
         object.__setattr__(self, "blocks", tuple(self.blocks))  # JSON gives a list.
+        check_choice("precision", self.precision, ("float32", "mixed_bfloat16"))
         check_choice("optimizer", self.optimizer, ("adam", "muon"))
         check_integer("seed", self.seed, low=0, high=MAX_SEED)
         check_integer("epochs", self.epochs, high=MAX_EPOCHS)
@@ -74,6 +76,14 @@ class Recipe:
     def build_model(self) -> keras.Model:
         """A new model whose initial weights follow from the seed. This seeds Keras globally."""
         keras.utils.set_random_seed(self.seed)
+        policy = keras.config.dtype_policy()
+        keras.config.set_dtype_policy(self.precision)
+        try:
+            return self._model()
+        finally:
+            keras.config.set_dtype_policy(policy)
+
+    def _model(self) -> keras.Model:
         return DilatedDenseNetVQA(
             growth_rate=self.growth_rate,
             dilation_base=self.dilation_base,

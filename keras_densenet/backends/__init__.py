@@ -25,7 +25,11 @@ def _fastest_kernels() -> Kernels:
     return Kernels()
 
 
-kernels = _fastest_kernels()
+_FASTEST, _PORTABLE = _fastest_kernels(), Kernels()
+
+
+def kernels() -> Kernels:
+    return _FASTEST if _FASTEST.can_run() else _PORTABLE
 
 
 def reserve_gpus_for_keras() -> None:

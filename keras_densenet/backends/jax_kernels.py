@@ -11,7 +11,6 @@ from keras_densenet.backends import taps
 from keras_densenet.backends.portable import Rate, Tensor, Tensors
 from keras_densenet.backends.recomputing import Backward, Forward, RecomputingKernels, images_per_slice
 
-
 # A loop takes long to compile, and pays only for maps far larger than the cache.
 FEWEST_SLICES = 4
 
@@ -68,7 +67,7 @@ class JaxKernels(RecomputingKernels):
 
     def convolve_gradients(self, gradient: Tensor, x: Tensor, kernel: Tensor, rate: Rate) -> Tensors:
         if _on_cpu():
-            return taps.convolve_gradients(gradient, x, kernel, rate, _gather)
+            return taps.convolve_gradients(gradient, x, kernel, rate)
         return jax.vjp(partial(self.convolve, rate=rate), x, kernel)[1](gradient)
 
     def max_pool(self, x: Tensor) -> Tensor:
@@ -81,10 +80,6 @@ class JaxKernels(RecomputingKernels):
     def halve_gradients(self, gradient: Tensor, x: Tensor) -> Tensors:
         spread = (gradient / 4).repeat(2, axis=1).repeat(2, axis=2)
         return (jnp.pad(spread, ((0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0))),)
-
-
-def _gather(matrix: Tensor, indices: Tensor) -> Tensor:
-    return matrix.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _max_pool_by_comparison(x: Tensor) -> Tensor:

@@ -24,6 +24,9 @@ class Step(NamedTuple):
 class Kernels:
     """Stateless operations on channels-last maps. Scales, shifts and statistics are float32."""
 
+    def can_run(self) -> bool:
+        return True
+
     def convolve(self, x: Tensor, kernel: Tensor, rate: Rate) -> Tensor:
         """A stride-1 convolution that keeps the map's size."""
         return ops.conv(x, kernel, padding="same", dilation_rate=rate, data_format="channels_last")

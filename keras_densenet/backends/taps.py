@@ -1,16 +1,9 @@
 """A convolution's gradients as matrix products, for where a backend's own kernel is slow."""
 
-from collections.abc import Callable
-from typing import TypeAlias
-
 import numpy as np
 from keras import ops
 
 from keras_densenet.backends.portable import Rate, Tensor
-
-
-# Rows of a matrix by their indices, without the bounds handling that makes `ops.take` slow.
-Gather: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 
 
 def rows(x: Tensor) -> Tensor:
@@ -26,24 +19,19 @@ def offsets(kernel: Tensor, rate: Rate) -> list[tuple[int, int]]:
     ]
 
 
-def convolve_gradients(
-    gradient: Tensor, x: Tensor, kernel: Tensor, rate: Rate, gather: Gather
-) -> tuple[Tensor, Tensor]:
+def convolve_gradients(gradient: Tensor, x: Tensor, kernel: Tensor, rate: Rate) -> tuple[Tensor, Tensor]:
     """The gradient is unfolded rather than the input, because in a DenseNet it has far fewer channels."""
     height, width, channels, filters = kernel.shape
-    unfolded = rows(gradient) if height * width == 1 else _unfold(gradient, offsets(kernel, rate), gather)
+    unfolded = rows(gradient) if height * width == 1 else _unfold(gradient, offsets(kernel, rate))
     to_x = ops.matmul(unfolded, ops.reshape(ops.transpose(kernel, (0, 1, 3, 2)), (-1, channels)))
     to_kernel = ops.reshape(ops.einsum("mc,mf->cf", rows(x), unfolded), (channels, height, width, filters))
     return ops.reshape(to_x, ops.shape(x)), ops.transpose(to_kernel, (1, 2, 0, 3))
 
 
-def _unfold(gradient: Tensor, taps: list[tuple[int, int]], gather: Gather) -> Tensor:
+def _unfold(gradient: Tensor, taps: list[tuple[int, int]]) -> Tensor:
     """A row for each position, of the gradients that reach it through each tap."""
-    batch, height, width, filters = ops.shape(gradient)
-    y, x = np.indices((height, width)).reshape(2, -1, 1) - np.transpose(taps)[:, None]
-    inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-    # Each image gets one more position, of zeros, for the taps that fall outside it.
-    padded = ops.pad(ops.reshape(gradient, (batch, height * width, filters)), ((0, 0), (0, 1), (0, 0)))
-    within_image = np.where(inside, y * width + x, height * width).astype("int32").ravel()
-    sources = ops.arange(batch, dtype="int32")[:, None] * (height * width + 1) + within_image
-    return ops.reshape(gather(rows(padded), ops.reshape(sources, (-1,))), (-1, len(taps) * filters))
+    height, width = gradient.shape[1:3]
+    reach_down, reach_right = taps[-1]
+    padded = ops.pad(gradient, ((0, 0), (reach_down, reach_down), (reach_right, reach_right), (0, 0)))
+    corners = [(reach_down - down, reach_right - right) for down, right in taps]
+    return rows(ops.concatenate([padded[:, y : y + height, x : x + width] for y, x in corners], axis=-1))

@@ -85,7 +85,7 @@ class TensorFlowKernels(RecomputingKernels):
         # oneDNN is slow for the gradient of a 1×1 kernel, and a hundred times so for one wider than the map.
         overhangs = any(size and 2 * step >= size for size, step in zip(x.shape[1:3], rate, strict=True))
         if kernel.shape[:2] == (1, 1) or (overhangs and None not in x.shape[1:3]):
-            return taps.convolve_gradients(gradient, x, kernel, rate, tf.gather)
+            return taps.convolve_gradients(gradient, x, kernel, rate)
         options = {
             "out_backprop": gradient,
             "strides": [1] * 4,

@@ -25,17 +25,12 @@ def _last(x: Tensor) -> Tensor:
     return x.permute(0, 2, 3, 1)
 
 
-def _torch_kernel(kernel: Tensor) -> Tensor:
-    """Transposed as a matrix, which torch does several times as fast as a general permutation."""
-    return kernel.flatten(0, 2).t().contiguous().unflatten(1, kernel.shape[:3]).permute(0, 3, 1, 2)
-
-
 def _padding(kernel: Tensor, rate: Rate) -> Rate:
     return kernel.shape[0] // 2 * rate[0], kernel.shape[1] // 2 * rate[1]
 
 
 def _empty(like: Tensor, size: tuple[int, ...]) -> Tensor:
-    """NumPy asks the system for huge pages. torch does not, and then spends longer on page faults than on writing."""
+    """NumPy asks the system for huge pages. torch does not, and pays for it in page faults."""
     if not like.is_cpu:
         return like.new_empty(size)
     length = math.prod(size) * like.element_size()
@@ -88,6 +83,10 @@ class _Append(torch.autograd.Function):
 
 
 class TorchKernels(RecomputingKernels):
+    def can_run(self) -> bool:
+        # torch.compile and the exporters cannot trace shared storage, and fuse the portable form themselves.
+        return not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+
     def with_gradient(
         self, forward: Forward, backward: Backward, inputs: Tensors, constants: Tensors = ()
     ) -> Tensors:
@@ -147,12 +146,14 @@ class TorchKernels(RecomputingKernels):
         return aten.threshold_backward(gradient, active, 0, grad_input=gradient)
 
     def convolve(self, x: Tensor, kernel: Tensor, rate: Rate) -> Tensor:
-        return _last(torch.conv2d(_first(x), _torch_kernel(kernel), None, 1, _padding(kernel, rate), rate))
+        return _last(
+            torch.conv2d(_first(x), kernel.permute(3, 2, 0, 1), None, 1, _padding(kernel, rate), rate)
+        )
 
     def convolve_gradients(self, gradient: Tensor, x: Tensor, kernel: Tensor, rate: Rate) -> Tensors:
         geometry = ([1, 1], _padding(kernel, rate), rate, False, [0, 0], 1)
         to_x, to_kernel, _ = aten.convolution_backward(
-            _first(gradient), _first(x), _torch_kernel(kernel), None, *geometry, [True, True, False]
+            _first(gradient), _first(x), kernel.permute(3, 2, 0, 1), None, *geometry, [True, True, False]
         )
         return _last(to_x), to_kernel.permute(2, 3, 1, 0)
 

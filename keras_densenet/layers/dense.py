@@ -117,7 +117,7 @@ class DenseLayer(Composite):
                 first.drop(y, training), self, self.convolution(y), training
             )
         raw = self.drop(y, training)
-        return self.outputs(kernels.append(x, self.standardize.call(raw, training), self.room), raw)
+        return self.outputs(kernels().append(x, self.standardize.call(raw, training), self.room), raw)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape | list[Shape]:
         *size, channels = input_shape
@@ -143,13 +143,13 @@ class Transition(Composite):
         def activated(then: Step) -> Tensor:
             if self.relu:
                 return self.activate(x, then, training)[0]
-            return kernels.apply(then, kernels.scale_shift(x, self.scale.value, self.shift.value))
+            return kernels().apply(then, kernels().scale_shift(x, self.scale.value, self.shift.value))
 
         if training and self.dropout:
-            raw = kernels.halve(self.drop(activated(self.convolution(x)), training))
+            raw = kernels().halve(self.drop(activated(self.convolution(x)), training))
         else:
             # Both steps are linear, so pooling first gives the same for a quarter of the products.
-            raw = kernels.apply(self.convolution(x), activated(Step("halve")))
+            raw = kernels().apply(self.convolution(x), activated(Step("halve")))
         return self.outputs(self.standardize.call(raw, training), raw)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape | list[Shape]:

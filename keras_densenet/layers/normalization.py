@@ -27,16 +27,16 @@ class Standardize(keras.Layer):
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         if training and self.trainable:
-            return self._recorded(*kernels.standardize(x))
-        return kernels.normalize(x, self.moving_mean.value, self.moving_variance.value)
+            return self._recorded(*kernels().standardize(x))
+        return kernels().normalize(x, self.moving_mean.value, self.moving_variance.value)
 
     def with_activation(self, x: Tensor, consumer: "Activate", then: Step, training: bool) -> Tensor:
         """Both halves in one go, for a map that has a single consumer."""
         affine = consumer.scale.value, consumer.shift.value
         if training and self.trainable:
-            return self._recorded(*kernels.standardize_activate(x, *affine, then))
-        x = kernels.normalize(x, self.moving_mean.value, self.moving_variance.value, *affine)
-        return kernels.apply(then, kernels.relu(x))
+            return self._recorded(*kernels().standardize_activate(x, *affine, then))
+        x = kernels().normalize(x, self.moving_mean.value, self.moving_variance.value, *affine)
+        return kernels().apply(then, kernels().relu(x))
 
     def _recorded(self, result: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         for moving, batch in ((self.moving_mean, mean), (self.moving_variance, variance)):
@@ -61,8 +61,8 @@ class Activate(keras.Layer):
     def activate(self, x: Tensor, then: Step, training: bool, last: bool = True) -> Sequence[Tensor]:
         """The step's result, and the `x` to append to unless this is its `last` consumer."""
         if training:
-            return kernels.activate_in_training(x, self.scale.value, self.shift.value, then, last)
-        return kernels.activate(x, self.scale.value, self.shift.value, then), x
+            return kernels().activate_in_training(x, self.scale.value, self.shift.value, then, last)
+        return kernels().activate(x, self.scale.value, self.shift.value, then), x
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

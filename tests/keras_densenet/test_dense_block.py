@@ -1,3 +1,5 @@
+import contextlib
+
 import keras
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_densenet as kd
+from keras_densenet.backends import kernels
 from keras_densenet.layers import DenseLayer
 from keras_densenet.layers.dense import reachable_taps
 from tests.helpers import as_numpy, disturb, pixels
@@ -109,3 +112,40 @@ def test_dropping_unreachable_taps_changes_nothing(height, width, rate):
         keras.ops.conv(x, kernel, padding="same", dilation_rate=rate),
         atol=1e-5,
     )
+
+
+@pytest.mark.skipif(keras.backend.backend() == "jax", reason="JAX always compiles")
+def test_jit_compile_gives_the_same_steps():
+    stance = contextlib.nullcontext()
+    if keras.backend.backend() == "torch":
+        import torch
+
+        stance = torch.compiler.set_stance(force_backend="aot_eager")  # Needs no C++ compiler.
+
+    def losses(jit_compile):
+        keras.utils.set_random_seed(0)
+        model = kd.DenseNet((2, 1), 2, dilation_base=3, input_shape=(16, 16, 3), classes=3)
+        model.compile(keras.optimizers.SGD(0.5), "mse", jit_compile=jit_compile)
+        assert model.jit_compile == jit_compile
+        return [float(model.train_on_batch(pixels(4, 16, 16, 3), TARGETS)) for _ in range(3)]
+
+    expected = losses(False)
+    with stance:
+        assert_allclose(losses(True), expected, rtol=1e-4)
+
+
+def test_what_the_backward_pass_keeps_is_linear_in_depth(monkeypatch):
+    kept, with_gradient = [], kernels().with_gradient
+
+    def watch(forward, backward, inputs, constants=()):
+        kept.extend(constants)
+        return with_gradient(forward, backward, inputs, constants)
+
+    monkeypatch.setattr(kernels(), "with_gradient", watch)
+    kd.DenseNet((12,), 2, bottleneck=False, input_shape=(9, 6, 3), **SMALL)(IMAGES, training=True)
+    if keras.backend.backend() == "torch":
+        sizes = {tensor.data_ptr(): tensor.untyped_storage().nbytes() // 4 for tensor in kept}
+    else:
+        sizes = {id(tensor): np.prod(tensor.shape) for tensor in kept}
+    # The block is 28 channels wide in the end. Its layers' inputs would add up to 208.
+    assert 28 <= sum(sizes.values()) / IMAGES[..., 0].size <= 28 + 4

@@ -59,14 +59,14 @@ def test_outputs_and_gradients_equal_the_portable_form(monkeypatch, kernel, name
         direction = ops.convert_to_tensor(np.random.default_rng(1).normal(size=values[0].shape), "float32")
         return values + gradients(lambda *tensors: ops.sum(outputs(*tensors)[0] * direction), arrays)
 
-    assert type(kernels) is not Kernels
-    for fast, plain in zip(results(kernels), results(Kernels()), strict=True):
+    assert type(kernels()) is not Kernels
+    for fast, plain in zip(results(kernels()), results(Kernels()), strict=True):
         assert_allclose(fast, plain, rtol=1e-4, atol=2e-5 * np.abs(plain).max())
 
 
 def test_two_branches_may_append_to_one_concatenation():
     first, second, left, right = (np.full((2, 3, 3, 2), value, "float32") for value in range(4))
-    trunk = kernels.append(ops.convert_to_tensor(first), ops.convert_to_tensor(second), room=2)
-    branches = [kernels.append(trunk, ops.convert_to_tensor(new), room=0) for new in (left, right)]
+    trunk = kernels().append(ops.convert_to_tensor(first), ops.convert_to_tensor(second), room=2)
+    branches = [kernels().append(trunk, ops.convert_to_tensor(new), room=0) for new in (left, right)]
     for branch, new in zip(branches, (left, right), strict=True):
         assert_allclose(as_numpy(branch), np.concatenate([first, second, new], axis=-1))

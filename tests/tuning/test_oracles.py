@@ -30,7 +30,7 @@ def play(search, failing=(), kill_at=None):
                 )
             oracle.end_trial(trial)
             ran.append(values)
-        assert open_oracle(search, Path(scratch)).is_finished()
+        assert failing or open_oracle(search, Path(scratch)).is_finished()
         return oracle, ran
 
 

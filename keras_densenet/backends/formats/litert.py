@@ -9,17 +9,13 @@ import keras
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
-from keras_densenet.backends.formats import saved_model
-from keras_densenet.backends.formats.signature import Served
+from keras_densenet.backends.formats.signature import Served, signed_archive
 
 
 def write(model: keras.Model, path: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
-        saved_model.write(model, Path(scratch))
-        converter = tf.lite.TFLiteConverter.from_saved_model(
-            scratch, signature_keys=["serving_default", "labels"]
-        )
-        path.write_bytes(converter.convert())
+        signed_archive(model).write_out(scratch, verbose=False)
+        path.write_bytes(tf.lite.TFLiteConverter.from_saved_model(scratch).convert())
 
 
 def load(path: Path) -> Served:

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from keras_densenet import inspection
 from keras_densenet.backends.formats.decoding import decode_and_crop
-from keras_densenet.backends.formats.signature import Served, input_specs, named_function
+from keras_densenet.backends.formats.signature import Served, input_specs, named_function, signed_archive
 from keras_densenet.densenet import DEFAULT_IMAGE_SIZE
 
 TOP = 5
@@ -24,15 +24,8 @@ def write(model: keras.Model, path: Path) -> None:
         (output,) = named(*([inputs[name] for name in specs] if asks else [inputs])).values()
         return output
 
-    archive = keras.export.ExportArchive()
-    archive.track(model)
+    archive = signed_archive(model)
     archive.add_endpoint("serve", serve, [specs if asks else specs["image"]])
-    archive.add_endpoint("serving_default", named, list(specs.values()))
-    archive.add_endpoint(
-        "labels",
-        lambda indices: {"labels": tf.gather(labels, indices)},
-        [tf.TensorSpec((None,), tf.int32, "indices")],
-    )
     if not asks and specs["image"].shape[-1] in (1, 3):
         archive.add_endpoint(
             "classify_bytes",

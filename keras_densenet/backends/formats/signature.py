@@ -28,3 +28,16 @@ def named_function(model: keras.Model) -> Callable[..., dict[str, Any]]:
         return {output: inspection.call_on_pixels(partial(model, training=False), model, named)}
 
     return serve
+
+
+def signed_archive(model: keras.Model) -> keras.export.ExportArchive:
+    """An archive with the signatures "serving_default", and "labels" from indices to names."""
+    labels, archive = inspection.labels_of(model), keras.export.ExportArchive()
+    archive.track(model)
+    archive.add_endpoint("serving_default", named_function(model), list(input_specs(model).values()))
+    archive.add_endpoint(
+        "labels",
+        lambda indices: {"labels": tf.gather(labels, indices)},
+        [tf.TensorSpec((None,), tf.int32, "indices")],
+    )
+    return archive
