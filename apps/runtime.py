@@ -3,6 +3,7 @@
 import _thread
 import importlib
 import os
+import signal
 import sys
 import threading
 import time
@@ -17,18 +18,19 @@ import typer
 from apps.terminal import complain, note
 
 INTERRUPTED = 130
+REMINDER_SECONDS = 1
 
 
 @contextmanager
 def running(resumable_in: Path | None = None, needs_tensorflow: bool = True) -> Iterator[None]:
     """Import Keras, and report whatever a user can cause without a traceback."""
-    sys.unraisablehook = _interrupt_again
     try:
         _start_keras(needs_tensorflow)
         from keras_densenet import DenseNetError
 
         try:
-            yield
+            with _insistent_interrupts():
+                yield
         except BrokenPipeError:
             raise
         except (DenseNetError, OSError) as error:
@@ -50,12 +52,23 @@ def new_run_folder(label: str) -> Path:
     return next(folder for folder in folders if not folder.exists())
 
 
-def _interrupt_again(unraisable: "sys.UnraisableHookArgs") -> None:
-    """Python drops a Ctrl-C that lands in a finalizer, or in JAX's garbage-collection callback."""
-    if issubclass(unraisable.exc_type, KeyboardInterrupt):
-        threading.Timer(0.05, _thread.interrupt_main).start()
-    else:
-        sys.__unraisablehook__(unraisable)
+@contextmanager
+def _insistent_interrupts() -> Iterator[None]:
+    """Repeat a Ctrl-C until it gets through: JAX drops one that comes while it hands an array to NumPy."""
+    reminders: list[threading.Timer] = []
+
+    def interrupt(*_: object) -> NoReturn:
+        reminders.append(threading.Timer(REMINDER_SECONDS, _thread.interrupt_main))
+        reminders[-1].start()
+        raise KeyboardInterrupt
+
+    previous = signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        for reminder in reminders:
+            reminder.cancel()
+        signal.signal(signal.SIGINT, previous)
 
 
 def _fail(problem: object) -> NoReturn:

@@ -12,8 +12,8 @@ from keras_densenet.layers.normalization import Shape, register
 
 def modulate(maps: Tensor, film: Tensor) -> Tensor:
     """Maps (B, H, W, C) under scales and shifts (B or 1, N, 2C), as one batch (B·N, H, W, C)."""
-    scale, shift = ops.split(film[:, :, None, None, :], 2, axis=-1)
-    return ops.reshape(ops.relu(maps[:, None] * scale + shift), (-1, *ops.shape(maps)[1:]))
+    scale, shift = (ops.expand_dims(half, (2, 3)) for half in ops.split(film, 2, axis=-1))
+    return ops.reshape(ops.relu(ops.expand_dims(maps, 1) * scale + shift), (-1, *ops.shape(maps)[1:]))
 
 
 @register

@@ -144,11 +144,8 @@ def test_an_unreachable_hub_is_one_line(tmp_path):
 
 def test_ctrl_c_says_how_to_go_on_and_no_library_noise_shows(tmp_path, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
-    # A job in the background inherits an ignored SIGINT.
-    entry = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
-    entry += "from apps.cli import main; main()"
     options = ("--growth-rate", 2, "--train-scenes", 12, "--epochs", 500, "--out", tmp_path)
-    process = start_python("-c", entry, "--backend", keras.backend.backend(), "train", *options)
+    process = start_python("-m", "apps", "--backend", keras.backend.backend(), "train", *options)
     try:
         wait_for((tmp_path / "checkpoints" / "history.json").exists, process)
         os.kill(process.pid, signal.SIGINT)
