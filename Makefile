@@ -5,7 +5,7 @@ BACKENDS := tensorflow jax torch
 # The release that the tests and the published figures use. The package itself admits a range.
 TORCH ?= torch==2.13.0
 
-.PHONY: run test lint $(BACKENDS:%=test-%)
+.PHONY: run test lint benchmark $(BACKENDS:%=test-%)
 
 run: .venv/installed
 	$(BIN)/keras-densenet train $(ARGS)
@@ -20,6 +20,15 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+benchmark: .venv/installed-dev .venv-torchvision/installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# torchvision pins its own torch, so it gets an environment of its own.
+.venv-torchvision/installed:
+	$(PYTHON) -m venv .venv-torchvision
+	.venv-torchvision/bin/pip install --quiet torchvision onnx onnxruntime
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -3,13 +3,13 @@
 import _thread
 import importlib
 import os
+import secrets
 import signal
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from typing import NoReturn
 
@@ -46,10 +46,8 @@ def running(resumable_in: Path | None = None, needs_tensorflow: bool = True) -> 
 
 
 def new_run_folder(label: str) -> Path:
-    """An unused name under runs/. The run creates the folder once its settings have passed."""
-    stem = f"{label}-{time.strftime('%Y%m%d-%H%M%S')}"
-    folders = (Path("runs", f"{stem}-{number}" if number > 1 else stem) for number in count(1))
-    return next(folder for folder in folders if not folder.exists())
+    """A name under runs/, random enough for runs started in one second. The run creates the folder."""
+    return Path("runs", f"{label}-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}")
 
 
 @contextmanager

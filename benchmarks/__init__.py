@@ -1,0 +1,1 @@
+"""Our models against their peers, side by side. Run `make benchmark`."""

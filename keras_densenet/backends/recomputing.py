@@ -25,7 +25,7 @@ SLICE_NUMBERS = 2_000_000
 def images_per_slice(x: Tensor, channels: int) -> int:
     """The largest divisor of the batch whose maps, `channels` wide, suit the cache."""
     batch, fitting = x.shape[0], max(1, SLICE_NUMBERS // (math.prod(x.shape[1:3]) * channels))
-    return next(count for count in range(min(batch, fitting), 0, -1) if batch % count == 0)
+    return next((count for count in range(min(batch, fitting), 0, -1) if batch % count == 0), batch)
 
 
 class Trail(threading.local):
