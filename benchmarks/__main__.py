@@ -21,7 +21,9 @@ def run(case: Case, torchvision_python: str) -> dict[str, Any]:
     outside = case.library == "torchvision"
     python, module = (torchvision_python, "torchvision_case") if outside else (sys.executable, "keras_case")
     command = [python, "-m", f"benchmarks.{module}", json.dumps(asdict(case))]
-    done = subprocess.run(command, env=os.environ | {"KERAS_BACKEND": case.backend}, capture_output=True, text=True)
+    done = subprocess.run(
+        command, env=os.environ | {"KERAS_BACKEND": case.backend}, capture_output=True, text=True
+    )
     if done.returncode:
         sys.exit(f"{case} failed:\n{done.stderr[-2000:]}")
     return json.loads(done.stdout.splitlines()[-1])

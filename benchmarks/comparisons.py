@@ -30,7 +30,9 @@ def torchvision(backend: str) -> Iterator[Comparison]:
     # bfloat16 is emulated on JAX's CPU, and the ONNX file is the same from every backend.
     for precision in ("float32",) if backend == "jax" else ("float32", "mixed_bfloat16"):
         peer = Case("torchvision", precision=precision)
-        yield Comparison(f"training step, {precision}", "step", Case("ours", backend, precision=precision), peer)
+        yield Comparison(
+            f"training step, {precision}", "step", Case("ours", backend, precision=precision), peer
+        )
     if backend == "tensorflow":
         case = Case("ours", backend, "onnx", batch=1, steps=30)
         yield Comparison("ONNX Runtime, batch 1", "step", case, replace(case, library="torchvision"))
@@ -38,13 +40,17 @@ def torchvision(backend: str) -> Iterator[Comparison]:
 
 def prediction(backend: str) -> Iterator[Comparison]:
     for batch, steps in ((1, 30), (32, 3)):
-        yield against_stock(f"predict, batch {batch}", Case("ours", backend, "predict", batch=batch, steps=steps))
+        yield against_stock(
+            f"predict, batch {batch}", Case("ours", backend, "predict", batch=batch, steps=steps)
+        )
 
 
 def vqa(backend: str) -> Iterator[Comparison]:
     paper = Case("ours", backend, model="paper", size=75, batch=8, dilation_base=2, steps=6)
     yield against_stock("the paper's model", paper)
-    yield Comparison("the paper's model; the peer is itself, undilated", "step", paper, replace(paper, dilation_base=1))
+    yield Comparison(
+        "the paper's model; the peer is itself, undilated", "step", paper, replace(paper, dilation_base=1)
+    )
     quick = replace(paper, model="quick", batch=16, steps=60)
     yield Comparison("`quick`; the peer is itself, undilated", "step", quick, replace(quick, dilation_base=1))
 
@@ -64,4 +70,6 @@ def depth(backend: str) -> Iterator[Comparison]:
         yield Comparison(f"memory an image, {layers} layers", "growth", case, None)
 
 
-SECTIONS = {section.__name__: section for section in (training, torchvision, prediction, vqa, variants, depth)}
+SECTIONS = {
+    section.__name__: section for section in (training, torchvision, prediction, vqa, variants, depth)
+}

@@ -10,7 +10,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from keras_densenet.backends import EPSILON
+from keras_densenet.backends.portable import EPSILON
 from keras_densenet.errors import InputError, first_line
 from keras_densenet.files import PathLike
 from keras_densenet.layers import Activate, DenseLayer, Standardize, Transition

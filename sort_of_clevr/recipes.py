@@ -126,7 +126,8 @@ class Recipe:
 PRESETS = {
     "quick": Recipe(
         preset="quick",
-        growth_rate=24,
+        growth_rate=32,
+        dilation_base=3,
         dropout=0.0,
         blocks=(4, 3),
         compression=0.5,
@@ -137,7 +138,7 @@ PRESETS = {
         augment=True,
         questions_per_family=None,
         optimizer="muon",
-        epochs=4,
+        epochs=3,
         batch_size=16,
         learning_rate=1.6e-2,
         final_rate_share=0.0,

@@ -44,8 +44,8 @@ def draw_answer_sheet(path: PathLike, model: keras.Model, scenes: Scenes, most: 
     )
 
     rows = -(-len(images) // 2)
-    with figure_at(path, 13, 1.8 * rows) as figure:
-        grid = figure.add_gridspec(rows, 4, width_ratios=(1, 3, 1, 3))
+    with figure_at(path, 14.5, 1.8 * rows) as figure:
+        grid = figure.add_gridspec(rows, 4, width_ratios=(1, 3.5, 1, 3.5))
         for index, image in enumerate(images):
             _show(figure.add_subplot(grid[2 * index]), image)
             text = figure.add_subplot(grid[2 * index + 1])

@@ -40,7 +40,9 @@ def test_the_readmes_example_learns(run_examples):
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("page", [page for page in PAGES[1:] if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES[1:] if blocks(page, "python")], ids=lambda page: page.name
+)
 def test_the_manuals_examples_run(run_examples, page):
     assert {"kd", "soc"} & set(run_examples(page))
 

@@ -1,11 +1,13 @@
 """keras-tuner's oracles, with a cap on trials and a state that survives kill -9."""
 
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import keras_tuner
 from keras_tuner.engine.trial import Trial
+from sklearn.exceptions import ConvergenceWarning
 
 from keras_densenet.files import read_json, write_json
 from tuning.hypermodel import OBJECTIVE
@@ -68,7 +70,9 @@ class RandomOracle(DurableOracle, keras_tuner.oracles.RandomSearchOracle):
 
 class BayesianOracle(DurableOracle, keras_tuner.oracles.BayesianOptimizationOracle):
     def populate_space(self, trial_id: str) -> dict[str, Any]:
-        proposal = super().populate_space(trial_id)
+        # With so few points, the Gaussian process warns about its own fit on every trial.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            proposal = super().populate_space(trial_id)
         # Rounded to the candidates, a proposal can repeat a trial, which would score the same again.
         if proposal["values"] and self._duplicate(proposal["values"]):
             return self._random_populate_space()

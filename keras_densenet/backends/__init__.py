@@ -4,9 +4,9 @@ import contextlib
 
 import keras
 
-from keras_densenet.backends.portable import EPSILON, Kernels, Step, Tensor
+from keras_densenet.backends.portable import Kernels, Step, Tensor
 
-__all__ = ["EPSILON", "Step", "Tensor", "kernels", "reserve_gpus_for_keras"]
+__all__ = ["Step", "Tensor", "kernels", "reserve_gpus_for_keras"]
 
 
 def _fastest_kernels() -> Kernels:

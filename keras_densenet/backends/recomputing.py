@@ -96,11 +96,8 @@ class RecomputingKernels(Kernels, ABC):
         channels, weight_count, parts = x.shape[-1], len(then.weights), self.trail.take(x) or (x,)
 
         def forward(x: Tensor, scale: Tensor, shift: Tensor, *weights: Tensor) -> tuple[Tensors, Tensors]:
-            return (self.activate(x, scale, shift, then._replace(weights=weights)), x), (
-                scale,
-                shift,
-                *weights,
-            )
+            y = self.activate(x, scale, shift, then._replace(weights=weights))
+            return (y, x), (scale, shift, *weights)
 
         def backward(
             gradient: Tensor, from_later: Tensor, scale: Tensor, shift: Tensor, *rest: Tensor
@@ -150,9 +147,8 @@ class RecomputingKernels(Kernels, ABC):
 
     def _relu_step_gradients(self, gradient: Tensor, y: Tensor, step: Step) -> Tensors:
         active = self.relu(y)
-        to_active, *to_weights = getattr(self, f"{step.name}_gradients")(
-            gradient, active, *step.weights, *step.options
-        )
+        step_gradients = getattr(self, f"{step.name}_gradients")
+        to_active, *to_weights = step_gradients(gradient, active, *step.weights, *step.options)
         return self.relu_gradient(to_active, active), *to_weights
 
     # The pieces. A method named for gradients returns a new tensor for each that its namesake takes.
@@ -177,10 +173,8 @@ class RecomputingKernels(Kernels, ABC):
     ) -> Tensors:
         """`from_later`, unless it is None, is added to the gradient of `x`."""
         wide = ops.cast(gradient, "float32")
-        to_x, to_scale = (
-            ops.cast(wide * scale, x.dtype),
-            ops.sum(wide * ops.cast(x, "float32"), axis=POSITIONS),
-        )
+        to_x = ops.cast(wide * scale, x.dtype)
+        to_scale = ops.sum(wide * ops.cast(x, "float32"), axis=POSITIONS)
         return to_x if from_later is None else to_x + from_later, to_scale, ops.sum(wide, axis=POSITIONS)
 
     def batch_norm(
@@ -200,7 +194,6 @@ class RecomputingKernels(Kernels, ABC):
         gain, count = ops.rsqrt(variance + EPSILON), math.prod(x.shape[:-1])
         wide, standard = ops.cast(gradient, "float32"), (ops.cast(x, "float32") - mean) * gain
         to_scale, to_shift = ops.sum(wide * standard, axis=POSITIONS), ops.sum(wide, axis=POSITIONS)
-        to_x = (wide - to_shift / count - standard * (to_scale / count)) * (
-            gain if scale is None else gain * scale
-        )
+        factor = gain if scale is None else gain * scale
+        to_x = factor * (wide - to_shift / count - standard * (to_scale / count))
         return ops.cast(to_x, x.dtype), to_scale, to_shift

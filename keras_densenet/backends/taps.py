@@ -30,7 +30,7 @@ def convolve_gradients(gradient: Tensor, x: Tensor, kernel: Tensor, rate: Rate) 
 
 def _unfold(gradient: Tensor, taps: list[tuple[int, int]]) -> Tensor:
     """A row for each position, of the gradients that reach it through each tap."""
-    height, width = gradient.shape[1:3]
+    height, width = ops.shape(gradient)[1:3]
     reach_down, reach_right = taps[-1]
     padded = ops.pad(gradient, ((0, 0), (reach_down, reach_down), (reach_right, reach_right), (0, 0)))
     corners = [(reach_down - down, reach_right - right) for down, right in taps]

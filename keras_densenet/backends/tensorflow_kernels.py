@@ -53,7 +53,7 @@ class TensorFlowKernels(RecomputingKernels):
     def scale_shift_gradients(
         self, gradient: Tensor, x: Tensor, scale: Tensor, from_later: Tensor
     ) -> Tensors:
-        identity = _filled(x, 0), _filled(x, 1 - EPSILON), []
+        identity: Tensors = _filled(x, 0), _filled(x, 1 - EPSILON), []
         to_x, to_scale, to_shift = _fused_gradients(gradient, x, scale, identity, in_training=False)
         return to_x if from_later is None else to_x + from_later, to_scale, to_shift
 
@@ -83,8 +83,15 @@ class TensorFlowKernels(RecomputingKernels):
 
     def convolve_gradients(self, gradient: Tensor, x: Tensor, kernel: Tensor, rate: Rate) -> Tensors:
         # oneDNN is slow for the gradient of a 1×1 kernel, and a hundred times so for one wider than the map.
-        overhangs = any(size and 2 * step >= size for size, step in zip(x.shape[1:3], rate, strict=True))
-        if kernel.shape[:2] == (1, 1) or (overhangs and None not in x.shape[1:3]):
+        sizes = x.shape[1:3]
+        may_overhang = any(
+            step > 1 and 2 * step >= (size or 0) for size, step in zip(sizes, rate, strict=True)
+        )
+        if may_overhang and None in sizes:
+            rate = tuple(
+                tf.unstack(tf.minimum(rate, tf.shape(x)[1:3]))
+            )  # It sets how far the gradient is padded.
+        if may_overhang or kernel.shape[:2] == (1, 1):
             return taps.convolve_gradients(gradient, x, kernel, rate)
         options = {
             "out_backprop": gradient,

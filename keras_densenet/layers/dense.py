@@ -66,11 +66,9 @@ class Composite(Activate):
         return Step("convolve", (kernel,), (rate,))
 
     def drop(self, x: Tensor, training: bool) -> Tensor:
-        return (
-            keras.random.dropout(x, self.dropout, seed=self.seed_generator)
-            if training and self.dropout
-            else x
-        )
+        if training and self.dropout:
+            return keras.random.dropout(x, self.dropout, seed=self.seed_generator)
+        return x
 
     def outputs(self, result: Any, raw: Any) -> Any:
         return [result, raw] if self.keep_raw else result

@@ -64,7 +64,7 @@ class Activate(keras.Layer):
             return kernels().activate_in_training(x, self.scale.value, self.shift.value, then, last)
         return kernels().activate(x, self.scale.value, self.shift.value, then), x
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
+    def compute_output_shape(self, input_shape: Shape) -> Shape | list[Shape]:
         return input_shape
 
 

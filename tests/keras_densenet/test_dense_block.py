@@ -102,6 +102,21 @@ def test_an_enormous_rate_trains_on_images_of_free_size():
 
 
 @pytest.mark.once
+def test_a_graph_for_free_sizes_takes_the_steps_of_one_for_a_fixed_size():
+    import tensorflow as tf
+
+    def losses(size):
+        keras.utils.set_random_seed(0)
+        model = kd.DenseNet((3, 1), 2, dilation_base=7, input_shape=(*size, 3), **SMALL)
+        model.compile(keras.optimizers.SGD(0.5), "mse")
+        specs = tf.TensorSpec((None, *size, 3)), tf.TensorSpec((None, 3))
+        data = tf.data.Dataset.from_generator(lambda: [(IMAGES, TARGETS)], output_signature=specs).repeat()
+        return model.fit(data, epochs=3, steps_per_epoch=1, shuffle=False, verbose=0).history["loss"]
+
+    assert_allclose(losses((None, None)), losses((9, 6)), rtol=1e-4)
+
+
+@pytest.mark.once
 @given(st.integers(1, 6), st.integers(1, 6), st.integers(1, 8))
 def test_dropping_unreachable_taps_changes_nothing(height, width, rate):
     x, kernel = pixels(1, height, width, 2) / 255, pixels(3, 3, 2, 2) / 255

@@ -49,7 +49,7 @@ def test_the_cap_holds_and_a_kill_changes_nothing(tuner, cap, epochs, kill_at):
 
 @pytest.mark.parametrize("tuner", ["bayesian", "hyperband", "random"])
 def test_the_preset_goes_first_and_no_point_starts_twice(tuner):
-    space = tuning.SearchSpace([16, soc.recipe().growth_rate, 32], [2], [0, 0.2])
+    space = tuning.SearchSpace([8, soc.recipe().growth_rate, 64], [soc.recipe().dilation_base], [0, 0.2])
     _, ran = play(tuning.Search(space=space, tuner=tuner, max_trials=30))
     started = [point(values) for values in ran if "tuner/trial_id" not in values]
     assert started[0] == point(vars(soc.recipe()))
