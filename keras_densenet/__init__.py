@@ -1,5 +1,6 @@
 """DenseNets for Keras 3, the same on TensorFlow, JAX and torch."""
 
+from keras_densenet.baselines import CnnMlpVQA, RelationNetworkVQA
 from keras_densenet.classification import classify
 from keras_densenet.densenet import DenseNet, DenseNet121, DenseNet161, DenseNet169, DenseNet201, DenseNet264
 from keras_densenet.errors import DenseNetError, DivergedError, ExportError, InputError
@@ -9,6 +10,7 @@ from keras_densenet.vqa import DilatedDenseNetVQA
 __version__ = "0.1.0"
 
 __all__ = [
+    "CnnMlpVQA",
     "DenseNet",
     "DenseNet121",
     "DenseNet161",
@@ -20,6 +22,7 @@ __all__ = [
     "DivergedError",
     "ExportError",
     "InputError",
+    "RelationNetworkVQA",
     "classify",
     "export",
 ]

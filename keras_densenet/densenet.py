@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
-from keras import layers
 
 from keras_densenet import pretrained
 from keras_densenet.backends import Tensor
@@ -12,7 +11,7 @@ from keras_densenet.errors import InputError, check_choice, check_integer
 from keras_densenet.files import PathLike
 from keras_densenet.layers import ImagenetScaling, LabelledDense, NormalizeActivate
 from keras_densenet.layers.inputs import PREPROCESSED_INPUT
-from keras_densenet.trunk import Trunk, conv, dense_stages
+from keras_densenet.trunk import POOLINGS, Trunk, check_image_shape, conv, dense_stages
 
 DEFAULT_IMAGE_SIZE = 224
 
@@ -65,7 +64,7 @@ def DenseNet(
         blocks, growth_rate, compression, bottleneck, dilation_base, dilation_cycle, dropout, l2, walkthrough
     )
     check_choice("stem", stem, ("imagenet", "small"))
-    check_choice("pooling", pooling, (None, "avg", "max"))
+    check_choice("pooling", pooling, (None, *POOLINGS))
     check_integer("classes", classes)
     if input_tensor is not None:
         if not keras.backend.is_keras_tensor(input_tensor):
@@ -74,7 +73,7 @@ def DenseNet(
     elif input_shape is None:
         side = DEFAULT_IMAGE_SIZE if include_top else None
         input_shape = (side, side, 3)
-    trunk.check_image_shape(input_shape, stem_stride=4 if stem == "imagenet" else 1)
+    check_image_shape(input_shape, trunk.smallest_side(stem_stride=4 if stem == "imagenet" else 1))
     weights_file = None if weights is None else pretrained.locate(weights, trunk)
     if weights_file and pretrained.is_timm(weights_file) and labels is None and classes == 1000:
         labels = pretrained.imagenet_labels()
@@ -88,12 +87,14 @@ def DenseNet(
         inputs = sources[0] if len(sources) == 1 else sources
     if include_preprocessing:
         x = ImagenetScaling(dtype="float32", name="scaling")(x)
-    x = imagenet_stem(x, trunk) if stem == "imagenet" else conv(x, 2 * growth_rate, 3, 1, trunk, "stem_conv")
+    if stem == "imagenet":
+        x = conv(x, 2 * growth_rate, 7, 2, "stem_conv", trunk.regularizer())
+        x = NormalizeActivate(max_pool=True, name="stem_pool")(x)
+    else:
+        x = conv(x, 2 * growth_rate, 3, 1, "stem_conv", trunk.regularizer())
     x = dense_stages(x, trunk)
-    if include_top or pooling == "avg":
-        x = layers.GlobalAveragePooling2D(name="pool")(x)
-    elif pooling == "max":
-        x = layers.GlobalMaxPooling2D(name="pool")(x)
+    if include_top or pooling:
+        x = POOLINGS["avg" if include_top else str(pooling)](name="pool")(x)
     if include_top:
         x = LabelledDense(
             classes,
@@ -109,11 +110,6 @@ def DenseNet(
     if weights_file:
         pretrained.load(model, weights_file)
     return model
-
-
-def imagenet_stem(x: Tensor, trunk: Trunk) -> Tensor:
-    x = conv(x, 2 * trunk.growth_rate, 7, 2, trunk, "stem_conv")
-    return NormalizeActivate(max_pool=True, name="stem_pool")(x)
 
 
 def _published(depth: int) -> Callable[..., keras.Model]:

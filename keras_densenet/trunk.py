@@ -13,6 +13,7 @@ from keras_densenet.layers.dense import MAX_RATE
 
 MAX_GROWTH_RATE = 1024
 MAX_DEPTH = 512
+POOLINGS = {"avg": keras.layers.GlobalAveragePooling2D, "max": keras.layers.GlobalMaxPooling2D}
 
 
 @dataclass(frozen=True)
@@ -22,11 +23,11 @@ class Trunk:
     blocks: Sequence[int]
     growth_rate: int
     compression: float
-    bottleneck: bool
-    dilation_base: int
-    dilation_cycle: int | None
-    dropout: float
-    l2: float
+    bottleneck: bool = False
+    dilation_base: int = 1
+    dilation_cycle: int | None = None
+    dropout: float = 0.0
+    l2: float = 0.0
     walkthrough: bool = False
 
     def __post_init__(self) -> None:
@@ -60,22 +61,27 @@ class Trunk:
         # The walkthrough has no final normalisation, so its head reads the maps as they were made.
         return {"dropout": self.dropout, "l2": self.l2, "keep_raw": self.walkthrough}
 
-    def check_image_shape(self, shape: Sequence[Any], stem_stride: int) -> None:
-        if keras.config.image_data_format() != "channels_last":
-            raise InputError(
-                "keras-densenet takes channels-last images, but Keras is set to channels_first. "
-                "Call keras.config.set_image_data_format('channels_last')."
-            )
-        if len(shape) != 3:
-            raise InputError(f"An image's shape is (height, width, channels), not {tuple(shape)}.")
-        check_integer("The number of image channels", shape[2])
-        for name, side in (("height", shape[0]), ("width", shape[1])):
-            if side is not None:
-                smallest = stem_stride * 2 ** (len(self.blocks) - 1)
-                check_integer(f"The image {name} in (height, width, channels)", side, low=smallest)
+    def smallest_side(self, stem_stride: int) -> int:
+        return stem_stride * 2 ** (len(self.blocks) - 1)
 
 
-def conv(x: Tensor, filters: int, size: int, stride: int, trunk: Trunk, name: str) -> Tensor:
+def check_image_shape(shape: Sequence[Any], smallest: int, fixed: bool = False) -> None:
+    if keras.config.image_data_format() != "channels_last":
+        raise InputError(
+            "keras-densenet takes channels-last images, but Keras is set to channels_first. "
+            "Call keras.config.set_image_data_format('channels_last')."
+        )
+    if len(shape) != 3:
+        raise InputError(f"An image's shape is (height, width, channels), not {tuple(shape)}.")
+    check_integer("The number of image channels", shape[2])
+    for name, side in (("height", shape[0]), ("width", shape[1])):
+        if side is not None or fixed:
+            check_integer(f"The image {name} in (height, width, channels)", side, low=smallest)
+
+
+def conv(
+    x: Tensor, filters: int, size: int, stride: int, name: str, regularizer: keras.Regularizer | None = None
+) -> Tensor:
     """A convolution outside the dense stages, padded equally on every side."""
     padding = "same"
     if stride > 1 and not all(side and side % 2 for side in x.shape[1:3]):
@@ -88,7 +94,7 @@ def conv(x: Tensor, filters: int, size: int, stride: int, trunk: Trunk, name: st
         padding,
         use_bias=False,
         kernel_initializer="he_uniform",
-        kernel_regularizer=trunk.regularizer(),
+        kernel_regularizer=regularizer,
         name=name,
     )(x)
 

@@ -6,18 +6,13 @@ import keras
 from keras import layers
 
 from keras_densenet.backends import Tensor
-from keras_densenet.errors import check_choice, check_integer
-from keras_densenet.layers import (
-    AppendCoordinates,
-    FeaturesPerQuestion,
-    LabelledDense,
-    NormalizeActivate,
-    QuestionFiLM,
-    SubjectFiLM,
-)
-from keras_densenet.trunk import Trunk, conv, dense_stages
+from keras_densenet.errors import InputError, check_choice, check_integer
+from keras_densenet.layers import AppendCoordinates, FeaturesPerQuestion, QuestionFiLM, SubjectFiLM
+from keras_densenet.trunk import MAX_GROWTH_RATE, POOLINGS, Trunk, check_image_shape, conv, dense_stages
+from keras_densenet.vqa_parts import answering_model, question_inputs, question_term, strided_stem
 
-STRIDED_STEM_FILTERS = (16, 32, 32)
+STEM_FILTERS = (16, 32, 32)
+FILM_FILTERS = 32
 FILM_HIDDEN_UNITS = 64
 
 
@@ -33,8 +28,10 @@ def DilatedDenseNetVQA(
     compression: float = 1.0,
     dilation_cycle: int | None = None,
     stem: str = "plain",
+    stem_filters: Sequence[int] = STEM_FILTERS,
     conditioning: str = "head",
     subjects: int = 6,
+    pooling: str = "avg",
     hidden_units: int = 256,
     question_units: int | None = None,
     l2: float = 0.0,
@@ -47,11 +44,12 @@ def DilatedDenseNetVQA(
     probabilities `(B, Q, answers)`, for any B and Q.
 
     Args:
-        stem: "plain" is one 3×3 convolution. "strided" is three of stride 2, after which each
-            position also gets its coordinates.
+        stem: "plain" is one 3×3 convolution. "strided" is one of stride 2 for each width in
+            `stem_filters`, after which each position also gets its coordinates.
         conditioning: where a question first acts. "head": on the pooled features, so the stages
             run once an image. "subject": its first `subjects` entries name its subject, one-hot,
             and the stages run once a subject. "question": the stages run once a question.
+        pooling: "avg" or "max", over the last feature map.
         hidden_units: the width of the MLP's hidden layer.
         question_units: the width of a hidden layer that the question passes before the MLP.
         labels: a name for each answer, saved and exported with the model.
@@ -61,27 +59,28 @@ def DilatedDenseNetVQA(
     trunk = Trunk(blocks, growth_rate, compression, False, dilation_base, dilation_cycle, dropout, l2)
     check_choice("stem", stem, ("plain", "strided"))
     check_choice("conditioning", conditioning, ("head", "subject", "question"))
-    trunk.check_image_shape(image_shape, stem_stride=8 if stem == "strided" else 1)
-    for setting, value in (("question_size", question_size), ("hidden_units", hidden_units)):
-        check_integer(setting, value)
-    check_integer("answers", answers, low=2)
+    check_choice("pooling", pooling, POOLINGS)
+    if not isinstance(stem_filters, Sequence) or not stem_filters:
+        raise InputError(f"stem_filters must list the stem's widths, as in (16, 32), not {stem_filters!r}.")
+    for filters in stem_filters:
+        check_integer("each entry of stem_filters", filters, high=MAX_GROWTH_RATE)
+    strided = stem == "strided"
+    check_image_shape(image_shape, trunk.smallest_side(2 ** len(stem_filters) if strided else 1), strided)
+    check_integer("hidden_units", hidden_units)
     if question_units is not None:
         check_integer("question_units", question_units)
+    inputs, x = question_inputs(image_shape, question_size)
+    questions = inputs["questions"]
     if conditioning == "subject":
         check_integer("subjects", subjects, high=question_size)
-    if stem == "strided":
-        for side in image_shape[:2]:
-            check_integer("With the strided stem, each side of image_shape", side)
 
     def dense(x: Tensor, units: int, name: str, **options: object) -> Tensor:
         return layers.Dense(units, kernel_regularizer=trunk.regularizer(), name=name, **options)(x)
 
-    image = keras.Input(tuple(image_shape), name="image")
-    questions = keras.Input((None, question_size), name="questions")
-
-    # White becomes zero, so that a white background and the padding look alike.
-    x = layers.Rescaling(-1 / 255, 1.0, name="scaling")(image)
-    x = strided_stem(x, trunk) if stem == "strided" else conv(x, 2 * growth_rate, 3, 1, trunk, "stem_conv")
+    if strided:
+        x = AppendCoordinates(name="coordinates")(strided_stem(x, stem_filters, trunk.regularizer()))
+    else:
+        x = conv(x, 2 * growth_rate, 3, 1, "stem_conv", trunk.regularizer())
     if conditioning == "subject":
         x = SubjectFiLM(subjects, name="film")(x)
     elif conditioning == "question":
@@ -94,33 +93,18 @@ def DilatedDenseNetVQA(
         )
         x = QuestionFiLM(name="film")([x, film])
     if conditioning != "head":
-        x = conv(x, STRIDED_STEM_FILTERS[-1] if stem == "strided" else x.shape[-1], 1, 1, trunk, "film_conv")
-    x = layers.GlobalAveragePooling2D(name="pool")(dense_stages(x, trunk))
-    if stem == "strided":
+        x = conv(x, FILM_FILTERS if strided else 2 * growth_rate, 1, 1, "film_conv", trunk.regularizer())
+    x = POOLINGS[pooling](name="pool")(dense_stages(x, trunk))
+    if strided:
         x = layers.BatchNormalization(momentum=0.9, epsilon=1e-5, name="pool_norm")(x)
 
     # A dense layer on [features, question] is a sum of two, and the first needs no question.
     seen = dense(x, hidden_units, "hidden_from_image")
     seen = FeaturesPerQuestion(conditioning, subjects, name="per_question")([seen, questions])
-    asked = (
-        dense(questions, question_units, "question_hidden", activation="relu")
-        if question_units
-        else questions
-    )
-    asked = dense(asked, hidden_units, "hidden_from_question", use_bias=False)
+    if question_units:
+        asked = dense(questions, question_units, "question_hidden", activation="relu")
+        asked = dense(asked, hidden_units, "hidden_from_question", use_bias=False)
+    else:
+        asked = question_term(questions, hidden_units, "hidden_from_question", trunk.regularizer())
     x = layers.ReLU(name="hidden_relu")(layers.Add(name="hidden")([seen, asked]))
-    probabilities = LabelledDense(
-        answers,
-        labels,
-        activation="softmax",
-        kernel_regularizer=trunk.regularizer(),
-        dtype="float32",
-        name="answers",
-    )(x)
-    return keras.Model({"image": image, "questions": questions}, probabilities, name=name)
-
-
-def strided_stem(x: Tensor, trunk: Trunk) -> Tensor:
-    for index, filters in enumerate(STRIDED_STEM_FILTERS, start=1):
-        x = NormalizeActivate(name=f"stem_norm{index}")(conv(x, filters, 3, 2, trunk, f"stem_conv{index}"))
-    return AppendCoordinates(name="coordinates")(x)
+    return answering_model(inputs, x, answers, labels, name, trunk.regularizer())

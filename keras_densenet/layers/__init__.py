@@ -5,6 +5,7 @@ from keras_densenet.layers.inputs import AppendCoordinates, ImagenetScaling
 from keras_densenet.layers.normalization import Activate, NormalizeActivate, Standardize
 from keras_densenet.layers.output import LabelledDense
 from keras_densenet.layers.question import FeaturesPerQuestion, QuestionFiLM, SubjectFiLM
+from keras_densenet.layers.relation import SumPairs, TotalOverPairs
 
 __all__ = [
     "Activate",
@@ -17,5 +18,7 @@ __all__ = [
     "QuestionFiLM",
     "Standardize",
     "SubjectFiLM",
+    "SumPairs",
+    "TotalOverPairs",
     "Transition",
 ]

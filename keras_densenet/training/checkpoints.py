@@ -11,10 +11,17 @@ from keras_densenet.files import atomically, read_json, write_json
 
 Epoch: TypeAlias = dict[str, Any]
 
+INDEX = "history.json"
+
 
 def best_epoch(history: list[Epoch], monitor: str) -> Epoch:
     """The epoch with the highest score; among equals, the one trained longest."""
     return max(history, key=lambda epoch: (epoch[monitor], epoch["epoch"]))
+
+
+def epochs_done(folder: Path) -> int:
+    """How many epochs a folder of checkpoints holds."""
+    return len(read_json(folder / INDEX)) if (folder / INDEX).exists() else 0
 
 
 class Checkpoints(keras.callbacks.Callback):
@@ -28,7 +35,7 @@ class Checkpoints(keras.callbacks.Callback):
         super().__init__()
         self._folder = folder
         self._monitor = monitor
-        self._index = folder / "history.json"
+        self._index = folder / INDEX
         self.history: list[Epoch] = read_json(self._index) if self._index.exists() else []
 
     def restore_last(self, model: keras.Model) -> int:
