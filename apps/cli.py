@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from apps import model_commands, task_commands, train_command, tune_command
+from apps import model_commands, reproduce_command, task_commands, train_command, tune_command
 from apps.terminal import complain
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
 for command in (
     train_command.train,
     tune_command.tune,
+    reproduce_command.reproduce,
     task_commands.evaluate,
     task_commands.ask,
     task_commands.generate,

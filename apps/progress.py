@@ -9,6 +9,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from apps.terminal import messages, note
 
+SCORES = {"non_relational": "non-rel", "relational": "rel", "ternary": "ternary"}
+
 
 def progress_bar() -> Progress:
     """A bar that shows on a terminal only."""
@@ -68,4 +70,6 @@ class TrainingProgress(keras.callbacks.Callback):
 
 
 def _scores(logs: dict[str, float], prefix: str) -> str:
-    return f"non-rel {logs[prefix + 'non_relational']:.1%} rel {logs[prefix + 'relational']:.1%}"
+    return " ".join(
+        f"{short} {logs[prefix + name]:.1%}" for name, short in SCORES.items() if prefix + name in logs
+    )

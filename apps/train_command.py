@@ -1,20 +1,30 @@
 """`keras-densenet train`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import BadParameter, Option
+from typer import Option
 
-from apps.options import Precision, Preset, RunFolder, Seed, TrainScenes, given
+from apps.options import DataFile, ImageSize, Precision, Preset, RunFolder, Seed, Ternary, TrainScenes, given
 from apps.runtime import new_run_folder, running
-from apps.terminal import say, show_accuracy
+from apps.terminal import note, say, show_accuracy
+
+if TYPE_CHECKING:
+    from sort_of_clevr import Recipe
+
+
+def note_missing_symmetries(recipe: "Recipe") -> None:
+    from sort_of_clevr.presets import PRESETS
+
+    if PRESETS[recipe.preset].augment and not recipe.augment:
+        note(f"{recipe.data} has no scenes that match its images, so there is no symmetry augmentation.")
 
 
 def train(
     preset: Preset = None,
     model: Annotated[
-        Literal["dilated-densenet", "densenet"],
-        Option(help="densenet is the same network with dilation base 1."),
+        Literal["dilated-densenet", "densenet", "cnn-mlp", "cnn-rn"],
+        Option(help="densenet has dilation base 1. The other two are the paper's baselines."),
     ] = "dilated-densenet",
     epochs: Annotated[int | None, Option(help="Passes over the training scenes.")] = None,
     seed: Seed = 0,
@@ -22,6 +32,9 @@ def train(
     hyperparameters: Annotated[
         Path | None, Option(help="A best.json from `tune`. Other options override it.")
     ] = None,
+    data: DataFile = None,
+    ternary: Ternary = None,
+    image_size: ImageSize = None,
     train_scenes: TrainScenes = None,
     batch_size: Annotated[int | None, Option(help="Scenes in a step.")] = None,
     learning_rate: Annotated[float | None, Option(help="The schedule's peak.")] = None,
@@ -31,10 +44,6 @@ def train(
     precision: Precision = None,
 ) -> None:
     """Train a model on Sort-of-CLEVR and test its best epoch. The preset fills in what you leave out."""
-    if model == "densenet":
-        if dilation_base not in (None, 1):
-            raise BadParameter("--model densenet has dilation base 1, so leave out --dilation-base.")
-        dilation_base = 1
     folder = out or new_run_folder("train")
     with running(resumable_in=folder):
         import sort_of_clevr as soc
@@ -42,6 +51,10 @@ def train(
 
         changes = given(
             preset=preset,
+            model=model,
+            data=data,
+            ternary=ternary,
+            image_size=image_size,
             seed=seed,
             epochs=epochs,
             train_scenes=train_scenes,
@@ -55,10 +68,12 @@ def train(
         if hyperparameters:
             from tuning import read_best
 
-            changes = read_best(hyperparameters) | changes
+            tuned = read_best(hyperparameters) | ({"dilation_base": 1} if model == "densenet" else {})
+            changes = tuned | changes
         recipe = soc.recipe(**changes)
+        note_missing_symmetries(recipe)
         with progress_bar() as bar:
-            heading = f"Training {recipe.preset} on {recipe.train_scenes:,} scenes, in {folder}"
+            heading = f"Training {recipe.preset} {model} on {recipe.train_scenes:,} scenes, in {folder}"
             results = soc.train(recipe, folder, [TrainingProgress(bar, heading)], verbose=0)
         show_accuracy("test", results["test"])
         say(f"That is epoch {results['best_epoch']}, the best on validation.")

@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal
 
 from typer import BadParameter, Option
 
-from apps.options import Precision, Preset, RunFolder, Seed, given
+from apps.options import DataFile, ImageSize, Precision, Preset, RunFolder, Seed, Ternary, given
 from apps.runtime import new_run_folder, running
 from apps.terminal import note, say, show_table
+from apps.train_command import note_missing_symmetries
 
 LEADERBOARD_ROWS = 10
 PARALLEL = "Parallel trials"
@@ -28,6 +29,9 @@ def tune(
         int | None, Option(help="Training scenes for each trial.", show_default="2450")
     ] = None,
     preset: Preset = None,
+    data: DataFile = None,
+    ternary: Ternary = None,
+    image_size: ImageSize = None,
     growth_rates: Annotated[str | None, Option(help="Candidates.", show_default="16,24,32")] = None,
     dilation_bases: Annotated[
         str | None, Option(help="Candidates; 1 is undilated.", show_default="1,2,3")
@@ -53,6 +57,7 @@ def tune(
         dropout=_numbers("--dropouts", dropouts, float),
     )
     changes = given(preset=preset, epochs=epochs, train_scenes=train_scenes, precision=precision)
+    changes |= given(data=data, ternary=ternary, image_size=image_size)
     choices = given(tuner=tuner, max_trials=max_trials)
     if join and (out is None or candidates or changes or choices or seed or listen or workers != 1):
         raise BadParameter("--join takes --out and nothing else: the chief's folder has the settings.")
@@ -69,6 +74,7 @@ def tune(
             return
         changes = TRIAL_BUDGET | changes
         recipe = soc.recipe(seed=seed, **changes)
+        note_missing_symmetries(recipe)
         settings = tuning.Search(recipe, tuning.SearchSpace(**candidates), **choices)
         with progress_bar() as bar:
             task = bar.add_task("trials")
@@ -82,6 +88,10 @@ def tune(
 
             best = tuning.search(settings, folder, workers, listen, progress)
         _show_outcome(folder, best, tuning.ranked(tuning.read_results(folder)))
+        again = ["keras-densenet", "train", "--hyperparameters", folder / "best.json"]
+        for option, value in given(data=data, image_size=image_size).items():
+            again += [f"--{option.replace('_', '-')}", value]
+        say(f"To train it in full: {shlex.join(map(str, again + ['--ternary'] * bool(ternary)))}")
 
 
 def _numbers(option: str, text: str | None, kind: Callable[[str], float]) -> list[float] | None:
@@ -115,8 +125,7 @@ def _show_outcome(folder: Path, best: dict[str, Any], leaders: list[dict[str, An
             for result in leaders[:LEADERBOARD_ROWS]
         ),
     )
-    scores = "{non_relational:.2%} non-relational, {relational:.2%} relational".format(**best["test"])
+    families = [name for name in best["validation"] if name != "combined"]
+    scores = ", ".join(f"{best['test'][name]:.2%} {name.replace('_', '-')}" for name in families)
     say(f"Trial {best['trial']} wins on validation. On test: {scores}.")
     say(f"In {folder}: best.json, model.keras, trials.csv, hyperparameters.png, tensorboard/")
-    best_file = shlex.quote(str(folder / "best.json"))
-    say(f"To train it in full: keras-densenet train --hyperparameters {best_file}")

@@ -6,20 +6,31 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
+import tensorflow as tf
 
 from keras_densenet.errors import InputError
 from keras_densenet.files import PathLike, atomically, check_absent
-from sort_of_clevr.data import SPLIT_SIZES, Split
-from sort_of_clevr.questions import all_questions, answer
+from sort_of_clevr.answers import answer
+from sort_of_clevr.data import Split
+from sort_of_clevr.passes import SPLIT_SIZES
 from sort_of_clevr.rendering import render
-from sort_of_clevr.scenes import Scenes
-from sort_of_clevr.sheets import draw_contact_sheet
+from sort_of_clevr.scenes import IMAGE_SIZE
+from sort_of_clevr.sheets import CONTACT_SHEET_SCENES, draw_contact_sheet
 
 FORMAT = 1
-CHUNK = 500
+CHUNK = 250
 
 
-def generate(path: PathLike, seed: int = 0, train_scenes: int | None = None) -> Path:
+def generate(
+    path: PathLike,
+    seed: int = 0,
+    train_scenes: int | None = None,
+    *,
+    validation_scenes: int | None = None,
+    test_scenes: int | None = None,
+    ternary: bool = False,
+    image_size: int = IMAGE_SIZE,
+) -> Path:
     """Write the three splits to a compressed .npz, and return the path of the contact sheet beside it."""
     path = Path(path)
     if path.suffix.lower() != ".npz":
@@ -28,8 +39,8 @@ def generate(path: PathLike, seed: int = 0, train_scenes: int | None = None) -> 
     check_absent(path)
     check_absent(sheet)
     splits = {
-        name: Split(name, seed=seed, scenes=train_scenes if name == "train" else None).scenes
-        for name in SPLIT_SIZES
+        name: Split(name, seed=seed, scenes=count, ternary=ternary, image_size=image_size)
+        for name, count in zip(SPLIT_SIZES, (train_scenes, validation_scenes, test_scenes), strict=True)
     }
 
     # np.savez_compressed needs each array whole; this writes the same format a chunk at a time.
@@ -44,30 +55,22 @@ def generate(path: PathLike, seed: int = 0, train_scenes: int | None = None) -> 
         for name, value in (("format", FORMAT), ("seed", seed)):
             with member(name) as file:
                 np.save(file, value)
-        for split, scenes in splits.items():
-            chunks = [
-                scenes.take(indices)
-                for indices in np.split(np.arange(len(scenes)), range(CHUNK, len(scenes), CHUNK))
-            ]
+        for split_name, split in splits.items():
+            chunks = np.split(np.arange(split.count), range(CHUNK, split.count, CHUNK))
             for name, compute in _COLUMNS.items():
-                with member(f"{split}_{name}") as file:
-                    _write_array(file, len(scenes), map(compute, chunks))
-    draw_contact_sheet(
-        sheet, render(splits["train"].take(np.arange(min(CHUNK, len(splits["train"]))))).numpy()
-    )
+                with member(f"{split_name}_{name}") as file:
+                    _write_array(file, split.count, (compute(split, rows).numpy() for rows in chunks))
+    first = splits["train"].scenes.take(np.arange(min(CONTACT_SHEET_SCENES, splits["train"].count)))
+    draw_contact_sheet(sheet, render(first).numpy())
     return sheet
 
 
-def _questions(scenes: Scenes) -> np.ndarray:
-    return np.tile(all_questions().astype("uint8"), (len(scenes), 1, 1))
-
-
 _COLUMNS = {
-    "centres": lambda scenes: scenes.centres.numpy(),
-    "is_circle": lambda scenes: scenes.is_circle.numpy(),
-    "images": lambda scenes: render(scenes).numpy(),
-    "questions": _questions,
-    "answers": lambda scenes: answer(scenes, _questions(scenes)).numpy().astype("uint8"),
+    "centres": lambda split, rows: split.scenes.take(rows).centres,
+    "is_circle": lambda split, rows: split.scenes.take(rows).is_circle,
+    "images": lambda split, rows: render(split.scenes.take(rows)),
+    "questions": lambda split, rows: tf.cast(split.questions(rows), tf.uint8),
+    "answers": lambda split, rows: tf.cast(answer(split.scenes.take(rows), split.questions(rows)), tf.uint8),
 }
 
 

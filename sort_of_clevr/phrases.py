@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from keras_densenet.errors import InputError
-from sort_of_clevr.questions import SUBTYPES, encode
+from sort_of_clevr.questions import SUBTYPES, Question, encode, every_question, is_ternary
 from sort_of_clevr.scenes import COLOURS
 
 FORMS = {
@@ -15,6 +15,9 @@ FORMS = {
     "closest": "what shape is the object closest to the {} one?",
     "furthest": "what shape is the object furthest from the {} one?",
     "count": "how many objects have the same shape as the {} one?",
+    "box": "how many objects are between the {} and the {} one?",
+    "band": "is an object near the line through the {} and the {} one?",
+    "obtuse": "how many objects form an obtuse triangle with the {} and the {} one?",
 }
 
 # Applied in order to a question and to the forms, so that equal meanings become equal words.
@@ -30,6 +33,9 @@ _SYNONYMS = {
     r"things": "objects",
     r"(?:on|at|in) (?:the )?(left|top)(?: side| half)?": r"at \1",
     r"(?:have|share|are) the (?:same shape as|shape of)": "share",
+    r"(?:object )?and(?: the)?": "and",
+    r"are there between|lie between": "are between",
+    r"is (?:there )?(?:an|any|another) object (?:near|on)": "is near",
 }
 
 
@@ -40,17 +46,28 @@ def _canonical(text: str) -> str:
     return text
 
 
-def phrase(colour: int, subtype: int) -> str:
-    return FORMS[SUBTYPES[subtype]].format(list(COLOURS)[colour])
+def phrase(question: Question) -> str:
+    colours = list(COLOURS)
+    return FORMS[SUBTYPES[question.subtype]].format(colours[question.colour], colours[question.second])
 
 
-def parse(text: str) -> np.ndarray:
-    """The question vector for a sentence."""
+def understand(text: str, ternary: bool) -> Question:
+    """The question that a sentence asks. `ternary` says whether that family may be asked."""
     wanted = _canonical(text)
-    for colour, subtype in np.ndindex(len(COLOURS), len(SUBTYPES)):
-        if _canonical(phrase(colour, subtype)) == wanted:
-            return encode(colour, subtype)
-    forms = "".join(f"\n  {form.format('COLOUR')}" for form in FORMS.values())
+    for question in every_question(ternary=True):
+        if _canonical(phrase(question)) == wanted:
+            if is_ternary(question.subtype) and not ternary:
+                raise InputError(
+                    f"{text!r} is a ternary question. Ask a model that was trained with --ternary."
+                )
+            return question
+    known = [form for index, form in enumerate(FORMS.values()) if ternary or not is_ternary(index)]
+    forms = "".join(f"\n  {form.format('COLOUR', 'OTHER COLOUR')}" for form in known)
     raise InputError(
         f"Cannot read the question {text!r}. With COLOUR one of {', '.join(COLOURS)}, ask:{forms}"
     )
+
+
+def parse(text: str, ternary: bool = False) -> np.ndarray:
+    """The vector for a sentence: 11 wide, or 18 with `ternary`."""
+    return encode(understand(text, ternary), ternary)

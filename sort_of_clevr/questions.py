@@ -1,91 +1,113 @@
-"""Questions as vectors, and their true answers."""
+"""Questions as vectors."""
+
+from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from keras_densenet.backends import Tensor
 from keras_densenet.errors import InputError
-from sort_of_clevr.scenes import IMAGE_SIZE, OBJECTS, Scenes, random_integers
+from sort_of_clevr.scenes import OBJECTS, random_integers, subkey
 
 FAMILIES = {
     "non_relational": ("shape", "left", "top"),
     "relational": ("closest", "furthest", "count"),
+    "ternary": ("box", "band", "obtuse"),
 }
 SUBTYPES = tuple(subtype for family in FAMILIES.values() for subtype in family)
-ANSWERS = ("yes", "no", "square", "circle", "1", "2", "3", "4", "5", "6")
-QUESTION_SIZE = 11
+# All that a family of one colour can ask, and so the number of ternary questions that a scene gets.
+PER_FAMILY = 3 * OBJECTS
+NARROW, WIDE = 11, 18
 
-# For each question width: where the one-hot family and the one-hot subtype start.
-_FIELDS = {11: (6, 8), 18: (12, 15)}
-
-
-def encode(colour: int, subtype: int) -> np.ndarray:
-    """The 11-wide vector for a colour's index and an index into `SUBTYPES`."""
-    family_start, subtype_start = _FIELDS[QUESTION_SIZE]
-    question = np.zeros(QUESTION_SIZE, "float32")
-    question[[colour, family_start + subtype // 3, subtype_start + subtype % 3]] = 1
-    return question
+# For each width: where the one-hot family and the one-hot subtype start.
+_FIELDS = {NARROW: (6, 8), WIDE: (12, 15)}
 
 
-def decode(questions: Tensor) -> tuple[Tensor, Tensor]:
-    """Each question's colour, and its index into `SUBTYPES`."""
+class Question(NamedTuple):
+    """Indices into `COLOURS` and `SUBTYPES`, or tensors of them. Only ternary questions use `second`."""
+
+    colour: Tensor
+    subtype: Tensor
+    second: Tensor = 0
+
+
+def width(ternary: bool) -> int:
+    return WIDE if ternary else NARROW
+
+
+def families(ternary: bool) -> list[str]:
+    return [name for name in FAMILIES if ternary or name != "ternary"]
+
+
+def is_ternary(subtype: Tensor) -> Tensor:
+    return subtype >= SUBTYPES.index("box")
+
+
+def encode(question: Question, ternary: bool = False) -> np.ndarray:
+    family_start, subtype_start = _FIELDS[width(ternary)]
+    vector = np.zeros(width(ternary), "float32")
+    vector[[question.colour, family_start + question.subtype // 3, subtype_start + question.subtype % 3]] = 1
+    if is_ternary(question.subtype):
+        vector[OBJECTS + question.second] = 1
+    return vector
+
+
+def decode(questions: Tensor) -> Question:
     questions = tf.cast(questions, tf.float32)
     if questions.shape[-1] not in _FIELDS:
-        raise InputError(f"A question is 11 or 18 numbers wide, not {questions.shape[-1]}.")
+        raise InputError(f"A question is {NARROW} or {WIDE} numbers wide, not {questions.shape[-1]}.")
     family_start, subtype_start = _FIELDS[questions.shape[-1]]
     fields = (
         questions[..., :OBJECTS],
-        questions[..., family_start : family_start + len(FAMILIES)],
+        questions[..., family_start:subtype_start],
         questions[..., subtype_start:],
     )
-    if tf.executing_eagerly() and not all(np.all(np.count_nonzero(field, axis=-1) == 1) for field in fields):
-        raise InputError(
-            "Each question must name one colour, one subtype, and the non-relational or relational family."
-        )
     colour, family, subtype = (tf.argmax(field, axis=-1, output_type=tf.int32) for field in fields)
-    return colour, 3 * family + subtype
+    seconds = questions[..., OBJECTS:family_start]
+    second = tf.cast(tf.reduce_sum(seconds * np.arange(seconds.shape[-1]), axis=-1), tf.int32)
+    decoded = Question(colour, 3 * family + subtype, second)
+    if tf.executing_eagerly():
+        _check_fields(fields, seconds, decoded)
+    return decoded
 
 
-def all_questions() -> np.ndarray:
-    """The 36 questions, (36, 11): the non-relational half first, by subtype, then by colour."""
-    return np.stack(
-        [encode(colour, subtype) for subtype in range(len(SUBTYPES)) for colour in range(OBJECTS)]
+def _check_fields(fields: tuple[Tensor, ...], seconds: Tensor, decoded: Question) -> None:
+    if not all(np.isin(field, (0, 1)).all() and (np.sum(field, axis=-1) == 1).all() for field in fields):
+        raise InputError("Each question must name one colour, one family and one subtype, each with a 1.")
+    pairs = np.asarray(is_ternary(decoded.subtype))
+    named = np.isin(seconds, (0, 1)).all() and np.array_equal(np.sum(seconds, axis=-1), pairs)
+    if not named or (pairs & np.equal(decoded.colour, decoded.second)).any():
+        raise InputError(
+            "A ternary question must name a second, different colour, and no other question may."
+        )
+
+
+def every_question(ternary: bool = False) -> list[Question]:
+    """By subtype, then by colour: 36, and 90 ternary ones."""
+    single = [Question(colour, subtype) for subtype in range(6) for colour in range(OBJECTS)]
+    pairs = list(permutations(range(OBJECTS), 2)) if ternary else []
+    return single + [Question(first, subtype, second) for subtype in range(6, 9) for first, second in pairs]
+
+
+def all_questions(ternary: bool = False) -> np.ndarray:
+    """`every_question` as vectors: (36, 11), or (126, 18) with the ternary ones."""
+    return np.stack([encode(question, ternary) for question in every_question(ternary)])
+
+
+def question_indices(scenes: int, per_family: int | None, ternary: bool, key: Tensor) -> Tensor:
+    """Rows of `all_questions` for each scene: equally many of each family, one family after another.
+
+    They are drawn with replacement. Without `per_family`, the first two families are complete.
+    """
+    if per_family is None:
+        rows = tf.broadcast_to(tf.range(2 * PER_FAMILY), (scenes, 2 * PER_FAMILY))
+    else:
+        drawn = random_integers((scenes, 2, per_family), key, 0, PER_FAMILY)
+        rows = tf.reshape(drawn + PER_FAMILY * tf.range(2)[:, None], (scenes, -1))
+    if not ternary:
+        return rows
+    shape = (scenes, per_family or PER_FAMILY)
+    return tf.concat(
+        [rows, random_integers(shape, subkey(key, 0), 2 * PER_FAMILY, len(every_question(True)))], 1
     )
-
-
-def random_question_indices(scenes: int, per_family: int, key: Tensor) -> Tensor:
-    """Rows of `all_questions()` for each scene, drawn with replacement, non-relational first."""
-    family_size = 3 * OBJECTS
-    drawn = random_integers((scenes, len(FAMILIES), per_family), key, 0, family_size)
-    return tf.reshape(drawn + family_size * tf.range(len(FAMILIES))[:, None], (scenes, -1))
-
-
-def answer(scenes: Scenes, questions: Tensor) -> Tensor:
-    """Indices into `ANSWERS`, (N, Q), for questions (N, Q, 11 or 18)."""
-    colour, subtype = decode(questions)
-    if colour.shape.rank != 2 or not colour.shape[:1].is_compatible_with(scenes.centres.shape[:1]):
-        raise InputError(f"Questions need the shape (scenes, Q, width), not {tuple(questions.shape)}.")
-    table = tf.reshape(_answer_table(scenes), (-1, len(SUBTYPES) * OBJECTS))
-    return tf.gather(table, subtype * OBJECTS + colour, batch_dims=1)
-
-
-def _answer_table(scenes: Scenes) -> Tensor:
-    """Every answer of every scene, (N, subtype, colour)."""
-    centres = scenes.centres
-    shape = tf.where(scenes.is_circle, ANSWERS.index("circle"), ANSWERS.index("square"))
-    left, top = tf.unstack(
-        tf.where(2 * centres < IMAGE_SIZE, ANSWERS.index("yes"), ANSWERS.index("no")), axis=-1
-    )
-
-    # argmin promises nothing about ties, so the index is part of the score: earlier wins.
-    distance = OBJECTS * tf.reduce_sum(tf.square(centres[:, :, None] - centres[:, None]), axis=-1)
-    index, itself = tf.range(OBJECTS), tf.eye(OBJECTS, dtype=tf.bool)
-    closest = tf.argmin(tf.where(itself, tf.int32.max, distance + index), axis=-1)
-    furthest = tf.argmax(distance - index, axis=-1)
-    alike = tf.reduce_sum(tf.cast(shape[:, :, None] == shape[:, None], tf.int32), axis=-1)
-    relational = [
-        tf.gather(shape, closest, batch_dims=1),
-        tf.gather(shape, furthest, batch_dims=1),
-        ANSWERS.index("1") + alike - 1,
-    ]
-    return tf.stack([shape, left, top, *relational], axis=1)

@@ -13,7 +13,7 @@ from keras_densenet.figures import draw_curves
 from keras_densenet.files import PathLike, read_json, save_model, write_json
 from keras_densenet.training.checkpoints import Epoch, best_epoch
 from sort_of_clevr.accuracy import evaluate
-from sort_of_clevr.questions import FAMILIES
+from sort_of_clevr.questions import FAMILIES, families
 from sort_of_clevr.recipes import Recipe
 from sort_of_clevr.sheets import draw_answer_sheet
 
@@ -39,7 +39,7 @@ def fit(model: keras.Model, recipe: Recipe, data: Any = None, **options: Any) ->
 
 
 def validation_scores(epoch: Epoch) -> dict[str, float]:
-    return {name: epoch[f"val_{name}"] for name in (*FAMILIES, "combined")}
+    return {name: epoch[f"val_{name}"] for name in (*FAMILIES, "combined") if f"val_{name}" in epoch}
 
 
 def train(
@@ -53,8 +53,8 @@ def train(
     Called again with the same recipe and folder, it goes on from the last finished epoch.
     """
     folder = Path(out)
-    model = recipe.build_model()
-    with training.claim_folder(folder, "train", asdict(recipe)):
+    model = recipe.build_model()  # Before the folder is made, since it may refuse the settings.
+    with training.claim_folder(folder, "train", asdict(recipe) | {"data_sha256": recipe.data_digest}):
         # metrics.json is written last, so it marks a finished run.
         if not (folder / "metrics.json").exists():
             history = fit(
@@ -66,12 +66,12 @@ def train(
 
 
 def _write_results(folder: Path, recipe: Recipe, model: keras.Model, history: list[Epoch]) -> None:
-    best, test = best_epoch(history, MONITOR), recipe.split("test")
+    best, test = best_epoch(history, MONITOR), recipe.split("test").epoch(0)
     save_model(model, folder / "model.keras")
-    draw_curves(folder / "curves.png", history, list(FAMILIES), best["epoch"])
-    draw_answer_sheet(folder / "samples.png", model, test.scenes)
+    draw_curves(folder / "curves.png", history, families(recipe.ternary), best["epoch"])
+    draw_answer_sheet(folder / "samples.png", model, next(iter(test)))
     results = {
-        "test": evaluate(model, test.epoch(0)),
+        "test": evaluate(model, test),
         "validation": validation_scores(best),
         "best_epoch": best["epoch"],
         "parameters": model.count_params(),

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_densenet.backends import Tensor
-from keras_densenet.errors import InputError
+from keras_densenet.errors import InputError, check_integer
 
 COLOURS = {
     "red": (255, 0, 0),
@@ -19,6 +19,12 @@ COLOURS = {
 OBJECTS = len(COLOURS)
 IMAGE_SIZE = 75
 RADIUS = 5
+# In a smaller image, five objects can leave no room for the sixth.
+MIN_IMAGE_SIZE, MAX_IMAGE_SIZE = 48, 512
+
+
+def check_image_size(size: int) -> None:
+    check_integer("image_size", size, MIN_IMAGE_SIZE, MAX_IMAGE_SIZE)
 
 
 @dataclass
@@ -27,8 +33,10 @@ class Scenes:
 
     centres: Tensor
     is_circle: Tensor
+    image_size: int = IMAGE_SIZE
 
     def __post_init__(self) -> None:
+        check_image_size(self.image_size)
         centres, self.is_circle = tf.convert_to_tensor(self.centres), tf.cast(self.is_circle, tf.bool)
         if centres.shape[1:] != (OBJECTS, 2) or not centres.shape[:2].is_compatible_with(
             self.is_circle.shape
@@ -37,15 +45,16 @@ class Scenes:
                 f"Scenes need centres of shape (N, {OBJECTS}, 2) and is_circle of shape (N, {OBJECTS}), "
                 f"not {centres.shape} and {self.is_circle.shape}."
             )
-        if tf.executing_eagerly() and not np.isin(centres, range(RADIUS, IMAGE_SIZE - RADIUS)).all():
-            raise InputError(f"Centres must be whole numbers from {RADIUS} to {IMAGE_SIZE - RADIUS - 1}.")
+        places = range(RADIUS, self.image_size - RADIUS)
+        if tf.executing_eagerly() and not np.isin(centres, places).all():
+            raise InputError(f"Centres must be whole numbers from {places[0]} to {places[-1]}.")
         self.centres = tf.cast(centres, tf.int32)
 
     def __len__(self) -> int:
         return int(self.centres.shape[0])
 
     def take(self, indices: Tensor) -> "Scenes":
-        return Scenes(tf.gather(self.centres, indices), tf.gather(self.is_circle, indices))
+        return Scenes(tf.gather(self.centres, indices), tf.gather(self.is_circle, indices), self.image_size)
 
 
 def subkey(key: Tensor, index: Tensor) -> Tensor:
@@ -62,19 +71,20 @@ def random_permutations(shape: Tensor, key: Tensor) -> Tensor:
     return tf.argsort(random_integers(shape, key, 0, 2**31 - 1), stable=True)
 
 
-def random_scenes(count: int, key: Tensor) -> Scenes:
+def random_scenes(count: int, key: Tensor, image_size: int = IMAGE_SIZE) -> Scenes:
     """Draw scenes. A smaller `count` gives the first scenes of a larger one."""
+    check_image_size(image_size)
     centres = tf.zeros((count, 0, 2), tf.int32)
     for index in range(OBJECTS):
-        centres = tf.concat([centres, _free_spot(centres, subkey(key, index))], axis=1)
-    return Scenes(centres, random_integers((count, OBJECTS), subkey(key, OBJECTS), 0, 2))
+        centres = tf.concat([centres, _free_spot(centres, subkey(key, index), image_size)], axis=1)
+    return Scenes(centres, random_integers((count, OBJECTS), subkey(key, OBJECTS), 0, 2), image_size)
 
 
-def _free_spot(placed: Tensor, key: Tensor) -> Tensor:
+def _free_spot(placed: Tensor, key: Tensor, image_size: int) -> Tensor:
     """One more centre a scene, drawn again wherever it is too near those already placed."""
 
     def draw(attempt: Tensor) -> Tensor:
-        return random_integers((placed.shape[0], 1, 2), subkey(key, attempt), RADIUS, IMAGE_SIZE - RADIUS)
+        return random_integers((placed.shape[0], 1, 2), subkey(key, attempt), RADIUS, image_size - RADIUS)
 
     def too_near(spot: Tensor) -> Tensor:
         squared = tf.reduce_sum(tf.square(placed - spot), axis=2, keepdims=True)
@@ -91,8 +101,10 @@ def augment(scenes: Scenes, key: Tensor) -> Scenes:
     """Each scene under a random symmetry: flips, transpose, new colours, shapes swapped."""
     count = tf.shape(scenes.centres)[0]
     coins = random_integers((count, 1, 4), subkey(key, 0), 0, 2) == 1
-    centres = tf.where(coins[..., :2], IMAGE_SIZE - 1 - scenes.centres, scenes.centres)
+    centres = tf.where(coins[..., :2], scenes.image_size - 1 - scenes.centres, scenes.centres)
     centres = tf.where(coins[..., 2:3], centres[..., ::-1], centres)
     is_circle = scenes.is_circle ^ coins[..., 3]
     order = random_permutations((count, OBJECTS), subkey(key, 1))
-    return Scenes(tf.gather(centres, order, batch_dims=1), tf.gather(is_circle, order, batch_dims=1))
+    return Scenes(
+        tf.gather(centres, order, batch_dims=1), tf.gather(is_circle, order, batch_dims=1), scenes.image_size
+    )

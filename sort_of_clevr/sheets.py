@@ -7,11 +7,13 @@ import numpy as np
 
 from keras_densenet.figures import figure_at
 from keras_densenet.files import PathLike
+from sort_of_clevr.answers import answer_text
+from sort_of_clevr.passes import Batch
 from sort_of_clevr.phrases import phrase
-from sort_of_clevr.questions import ANSWERS, SUBTYPES, encode
-from sort_of_clevr.questions import answer as true_answers
-from sort_of_clevr.rendering import render
-from sort_of_clevr.scenes import OBJECTS, Scenes
+from sort_of_clevr.questions import Question, decode
+
+CONTACT_SHEET_SCENES = 32
+ANSWER_SHEET_SCENES = 6
 
 
 def _show(axes: Any, image: np.ndarray) -> None:
@@ -19,9 +21,8 @@ def _show(axes: Any, image: np.ndarray) -> None:
     axes.set(xticks=[], yticks=[])
 
 
-def draw_contact_sheet(path: PathLike, images: np.ndarray, columns: int = 8, most: int = 32) -> None:
-    """The first images, each under its index."""
-    images = images[:most]
+def draw_contact_sheet(path: PathLike, images: np.ndarray, columns: int = 8) -> None:
+    """Images, each under its index."""
     rows = -(-len(images) // columns)
     with figure_at(path, 1.4 * columns, 1.55 * rows) as figure:
         for index, image in enumerate(images):
@@ -30,32 +31,27 @@ def draw_contact_sheet(path: PathLike, images: np.ndarray, columns: int = 8, mos
             axes.set_title(str(index), fontsize=8)
 
 
-def draw_answer_sheet(path: PathLike, model: keras.Model, scenes: Scenes, most: int = 6) -> None:
-    """The first scenes, each with a question of every subtype and the model's answer, marked."""
-    scenes = scenes.take(np.arange(min(most, len(scenes))))
-    asked = [
-        [((row + subtype) % OBJECTS, subtype) for subtype in range(len(SUBTYPES))]
-        for row in range(len(scenes))
-    ]
-    questions = np.array([[encode(*question) for question in row] for row in asked])
-    images, truth = render(scenes).numpy(), true_answers(scenes, questions).numpy()
-    given = model.predict_on_batch({"image": images.astype("float32"), "questions": questions}).argmax(
-        axis=-1
-    )
+def draw_answer_sheet(path: PathLike, model: keras.Model, batch: Batch) -> None:
+    """A batch's first scenes, each with a question of every subtype and the model's answer, marked."""
+    inputs, truth = keras.tree.map_structure(lambda array: np.asarray(array[:ANSWER_SHEET_SCENES]), batch)
+    given = model.predict_on_batch(inputs).argmax(axis=-1)
+    asked = np.stack(decode(inputs["questions"]), axis=-1)
+    lines = max(6, len(np.unique(asked[..., 1])))
 
-    rows = -(-len(images) // 2)
-    with figure_at(path, 14.5, 1.8 * rows) as figure:
-        grid = figure.add_gridspec(rows, 4, width_ratios=(1, 3.5, 1, 3.5))
-        for index, image in enumerate(images):
-            _show(figure.add_subplot(grid[2 * index]), image)
-            text = figure.add_subplot(grid[2 * index + 1])
+    rows = -(-len(truth) // 2)
+    with figure_at(path, 7.5 + 1.2 * lines, 0.3 * lines * rows) as figure:
+        grid = figure.add_gridspec(rows, 4, width_ratios=(1, 3.2, 1, 3.2))
+        for scene, image in enumerate(inputs["image"]):
+            _show(figure.add_subplot(grid[2 * scene]), image.astype("uint8"))
+            text = figure.add_subplot(grid[2 * scene + 1])
             text.axis("off")
-            for line, (question, said, right) in enumerate(
-                zip(asked[index], given[index], truth[index], strict=True)
-            ):
-                height = 0.88 - 0.16 * line
-                verdict = f"✓ {ANSWERS[said]}" if said == right else f"✗ {ANSWERS[said]} ({ANSWERS[right]})"
-                text.text(0, height, phrase(*question), fontsize=9)
-                text.text(
-                    0.76, height, verdict, fontsize=9, color="darkgreen" if said == right else "firebrick"
+            for line, subtype in enumerate(np.unique(asked[scene, :, 1])):
+                candidates = np.flatnonzero(asked[scene, :, 1] == subtype)
+                place = scene, candidates[(scene + line) % len(candidates)]
+                said, right = (answer_text(answers[place], subtype) for answers in (given, truth))
+                verdict, colour = (
+                    (f"✓ {said}", "darkgreen") if said == right else (f"✗ {said} ({right})", "firebrick")
                 )
+                height = 1 - (line + 0.7) / lines
+                text.text(0, height, phrase(Question(*asked[place])), fontsize=9)
+                text.text(0.8, height, verdict, fontsize=9, color=colour)

@@ -82,3 +82,11 @@ def wait_for(condition, process, seconds=200):
 
 def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def whole(data):
+    """All images, all questions and all answers of a data set."""
+    batches = [
+        (inputs["image"], inputs["questions"], answers) for inputs, answers in data.as_numpy_iterator()
+    ]
+    return [np.concatenate(part) for part in zip(*batches, strict=True)]

@@ -8,7 +8,7 @@ import typer
 
 import sort_of_clevr as soc
 from apps.cli import app
-from sort_of_clevr import data, recipes
+from sort_of_clevr import passes, presets
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -21,9 +21,9 @@ def blocks(page, language):
 @pytest.fixture
 def run_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for split in data.SPLIT_SIZES:
-        monkeypatch.setitem(data.SPLIT_SIZES, split, 64)
-    monkeypatch.setitem(recipes.PRESETS, "quick", soc.recipe(validation_scenes=25, test_scenes=25))
+    for split in passes.SPLIT_SIZES:
+        monkeypatch.setitem(passes.SPLIT_SIZES, split, 64)
+    monkeypatch.setitem(presets.PRESETS, "quick", soc.recipe(validation_scenes=25, test_scenes=25))
 
     def run(page):
         names = {}

@@ -1,7 +1,6 @@
 """The dilated DenseNet as a keras-tuner HyperModel."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import keras
@@ -35,7 +34,7 @@ class DilatedDenseNetHyperModel(keras_tuner.HyperModel):
         **changes: Any,
     ) -> None:
         super().__init__(name="dilated_densenet")
-        self.recipe = replace(soc.recipe(preset) if isinstance(preset, str) else preset, **changes)
+        self.recipe = (soc.recipe(preset) if isinstance(preset, str) else preset).changed(**changes)
         self.space = SearchSpace(growth_rate, dilation_base, dropout)
 
     def declare_hyperparameters(self, hp: keras_tuner.HyperParameters) -> None:
@@ -45,12 +44,12 @@ class DilatedDenseNetHyperModel(keras_tuner.HyperModel):
 
     def recipe_for(self, hp: keras_tuner.HyperParameters) -> soc.Recipe:
         self.declare_hyperparameters(hp)
-        return replace(self.recipe, **{name: hp.get(name) for name in HYPERPARAMETERS})
+        return self.recipe.changed(**{name: hp.get(name) for name in HYPERPARAMETERS})
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
         recipe = self.recipe_for(hp)
         model = recipe.build_model()
-        recipe.compile(model, recipe.epochs * -(-recipe.train_scenes // recipe.batch_size))
+        recipe.compile(model, recipe.epochs * recipe.steps_per_epoch)
         return model
 
     def fit(

@@ -15,7 +15,7 @@ from tuning.space import HYPERPARAMETERS
 
 Result: TypeAlias = dict[str, Any]
 
-SCORES = ("non_relational", "relational", "combined")
+SCORES = ("non_relational", "relational", "ternary", "combined")
 COLUMNS = (
     "trial",
     "status",

@@ -41,7 +41,7 @@ def search(
         chief.parse_address(listen)
     folder = Path(out)
     identity = {name: value for name, value in asdict(settings).items() if name != "max_trials"}
-    with claim_folder(folder, "tune", identity):
+    with claim_folder(folder, "tune", identity | {"data_sha256": settings.recipe.data_digest}):
         oracle = open_oracle(settings, folder)
 
         def tell(trial_id: str | None) -> None:

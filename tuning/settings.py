@@ -38,6 +38,7 @@ class Search:
 
     @classmethod
     def stored_in(cls, folder: Path) -> "Search":
+        """A search's settings but for `max_trials`, which may change and which only its chief knows."""
         settings = read_settings(folder, "tune")
         return cls(soc.Recipe(**settings["recipe"]), SearchSpace(**settings["space"]), settings["tuner"])
 

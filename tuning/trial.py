@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import keras_tuner
 from tensorboard.plugins.hparams import api as hparams
 
 from keras_densenet.errors import first_line
@@ -48,11 +47,9 @@ def _describe(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _train(folder: Path, trial_id: str) -> dict[str, Any]:
-    own, hypermodel = trial_folder(folder, trial_id), Search.stored_in(folder).hypermodel()
-    hp = keras_tuner.HyperParameters()
-    hypermodel.declare_hyperparameters(hp)
-    hp.values = values = read_json(own / "values.json")
-    recipe = hypermodel.recipe_for(hp)
+    own = trial_folder(folder, trial_id)
+    values = read_json(own / "values.json")
+    recipe = Search.stored_in(folder).recipe.changed(**{name: values[name] for name in HYPERPARAMETERS})
     model = recipe.build_model()
     if "tuner/trial_id" in values:
         model.set_weights(

@@ -9,7 +9,7 @@ from PIL import Image
 
 import sort_of_clevr as soc
 from apps.cli import main
-from sort_of_clevr import data, recipes
+from sort_of_clevr import passes, presets
 from tests.helpers import TINY_RECIPE, run_python, start_python, wait_for
 
 
@@ -17,8 +17,8 @@ from tests.helpers import TINY_RECIPE, run_python, start_python, wait_for
 def command(monkeypatch, capsys, tmp_path):
     """Runs the command in this process, with tiny presets. Returns its status, output and messages."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(recipes.PRESETS, "quick", soc.recipe(**TINY_RECIPE))
-    monkeypatch.setitem(data.SPLIT_SIZES, "test", 25)
+    monkeypatch.setitem(presets.PRESETS, "quick", soc.recipe(**TINY_RECIPE))
+    monkeypatch.setitem(passes.SPLIT_SIZES, "test", 25)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["keras-densenet", *map(str, arguments)])
@@ -66,6 +66,31 @@ def test_ask_gives_the_models_answer(command, finished_run, trained_vqa, scene):
 
 
 @pytest.mark.once
+def test_the_shipped_model_answers_when_none_is_named(command, scene):
+    truth = next(soc.dataset("test", 1, scenes=1).as_numpy_iterator())[1][0]
+    _, out, _ = command("ask", "scene.png", "how many objects have the same shape as the red one?")
+    assert out.split()[0] == soc.ANSWERS[truth[30]]
+    assert json.loads(command("evaluate", "--json")[1])["relational"] > 0.97
+
+
+@pytest.mark.once
+def test_a_pickle_with_ternary_questions_trains_and_is_evaluated_and_asked(command, shared, scene, tmp_path):
+    narrow, wide = (shared / "reference-sort-of-clevr" / f"questions{width}.pickle" for width in (11, 18))
+    status, out, messages = command("train", "--data", wide, "--epochs", 1, "--out", "run")
+    assert status == 0 and "no symmetry augmentation" in messages and "ternary" in out
+    _, out, _ = command("evaluate", "run/model.keras", "--data", wide, "--json")
+    assert json.loads(out) == json.loads((tmp_path / "run/metrics.json").read_text())["test"]
+    status, _, messages = command("evaluate", "run/model.keras", "--data", narrow)
+    assert status == 1 and "18-wide questions, and the data has 11-wide" in messages
+    assert (
+        command(
+            "ask", "run/model.keras", "scene.png", "how many objects are between the red and the blue one"
+        )[0]
+        == 0
+    )
+
+
+@pytest.mark.once
 def test_classify_names_the_shared_photos(command, shared):
     status, out, _ = command(
         "classify", shared / "photos/chelsea.png", shared / "photos/coffee.png", "--json"
@@ -96,6 +121,12 @@ def test_classify_finishes_the_rest_and_prints_names_as_text(command, tmp_path, 
         ("train --seed -1", "seed must be"),
         ("train --preset fast", "quick"),
         ("train --hyperparameters gone.json", "gone.json"),
+        ("train --model densenet --dilation-base 2", "dilation base 1"),
+        ("train --model cnn-rn --growth-rate 8", "a setting of the DenseNets"),
+        ("train --data gone.npz", "gone.npz"),
+        ("train --data {vqa}", "not a usable Sort-of-CLEVR data set"),
+        ("reproduce --seeds 0", "seeds must be"),
+        ("ask {vqa} scene.png", "IMAGE QUESTION"),
         ("tune --max-trials 0", "max_trials must be"),
         ("tune --growth-rates 8;16", "between commas"),
         ("tune --workers 0", "workers must be"),

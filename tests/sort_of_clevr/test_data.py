@@ -8,15 +8,9 @@ import sort_of_clevr as soc
 from keras_densenet import InputError
 from sort_of_clevr.data import Split
 from sort_of_clevr.scenes import COLOURS
+from tests.helpers import whole
 
 pytestmark = pytest.mark.once
-
-
-def whole(data):
-    batches = [
-        (inputs["image"], inputs["questions"], answers) for inputs, answers in data.as_numpy_iterator()
-    ]
-    return [np.concatenate(part) for part in zip(*batches, strict=True)]
 
 
 def test_splits_have_their_sizes_and_share_no_scene():
@@ -62,6 +56,17 @@ def test_fixed_questions_stay_with_their_scene_and_keep_the_families_apart():
     assert questions[:, :10, 6].all() and questions[:, 10:, 7].all()
 
 
+def test_a_larger_image_with_ternary_questions_keeps_the_rules():
+    options = {"scenes": 60, "ternary": True, "image_size": 128}
+    images, questions, answers = whole(soc.dataset("train", 16, **options))
+    assert images.shape[1:] == (128, 128, 3)
+    assert_array_equal(questions[..., 12:15].argmax(-1), np.tile(np.repeat(range(3), 18), (60, 1)))
+    assert len({question.tobytes() for question in questions.reshape(-1, 18)}) == 126
+    x = np.array([np.nonzero((image == COLOURS["yellow"]).all(-1))[1].mean() for image in images])
+    assert x.max() > 110
+    assert_array_equal(answers[:, 11] == soc.ANSWERS.index("yes"), x < 64)
+
+
 def test_the_pipeline_calls_no_python():
     graph = tf.compat.v1.GraphDef.FromString(Split("train", scenes=8).epoch(0)._as_serialized_graph().numpy())
     operations = {node.op for function in graph.library.function for node in function.node_def}
@@ -69,7 +74,9 @@ def test_the_pipeline_calls_no_python():
     assert not [name for name in operations if "PyFunc" in name]
 
 
-@pytest.mark.parametrize("options", [{"split": "val"}, {"batch_size": 0}, {"seed": -1}, {"scenes": 10**9}])
+@pytest.mark.parametrize(
+    "options", [{"split": "val"}, {"batch_size": 0}, {"seed": -1}, {"scenes": 10**9}, {"image_size": 20}]
+)
 def test_impossible_settings_are_named(options):
     with pytest.raises(InputError, match=next(iter(options))):
         soc.dataset(**{"split": "test", **options})

@@ -6,18 +6,25 @@ from numpy.testing import assert_array_equal
 
 import sort_of_clevr as soc
 from keras_densenet import InputError
+from sort_of_clevr.answers import answer_text
 from sort_of_clevr.phrases import phrase
+from sort_of_clevr.questions import SUBTYPES, every_question
 
 pytestmark = pytest.mark.once
 
 
-@given(
-    st.integers(0, 5),
-    st.integers(0, 5),
-    st.sampled_from([str.upper, str.title, lambda text: f"  {text[:-1]} "]),
-)
-def test_every_question_survives_being_typed(colour, subtype, typed):
-    assert_array_equal(soc.parse(typed(phrase(colour, subtype))), soc.all_questions()[6 * subtype + colour])
+@given(st.integers(0, 125), st.sampled_from([str.upper, str.title, lambda text: f"  {text[:-1]} "]))
+def test_every_question_survives_being_typed(index, typed):
+    text = typed(phrase(every_question(ternary=True)[index]))
+    assert_array_equal(soc.parse(text, ternary=True), soc.all_questions(ternary=True)[index])
+
+
+def test_a_ternary_question_needs_a_ternary_model_and_counts_from_zero():
+    text = "How many objects lie between the red one and the grey one?"
+    assert list(np.flatnonzero(soc.parse(text, ternary=True))) == [0, 10, 14, 15]
+    with pytest.raises(InputError, match="--ternary"):
+        soc.parse(text)
+    assert [answer_text(4, SUBTYPES.index(subtype)) for subtype in ("count", "box")] == ["1", "0"]
 
 
 @pytest.mark.parametrize(

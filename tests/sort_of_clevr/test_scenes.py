@@ -1,4 +1,6 @@
 import math
+from fractions import Fraction
+from itertools import combinations, permutations
 
 import numpy as np
 import pytest
@@ -43,8 +45,49 @@ def test_pixels_and_answers_equal_the_reference_generators(shared):
     wide = reference["questions"][:, :20]
     for questions in (wide, wide[..., [0, 1, 2, 3, 4, 5, 12, 13, 15, 16, 17]]):
         assert_array_equal(soc.answer(scenes, questions), reference["true_answers"][:, :20])
-    with pytest.raises(InputError, match="non-relational or relational"):
-        soc.answer(scenes, reference["questions"])
+    # The reference's floating point may decide the other way, but only exactly on a boundary.
+    questions = reference["questions"]
+    differing = np.argwhere(soc.answer(scenes, questions) != reference["true_answers"])
+    assert len(differing) < 10
+    for scene, place in differing:
+        centres, pair = (
+            reference["centres"][scene].astype(int),
+            questions[scene, place, :12].reshape(2, 6).argmax(1),
+        )
+        (a, b), others = centres[pair], np.delete(centres, pair, axis=0)
+        cross = (b - a)[0] * (others - a)[:, 1] - (b - a)[1] * (others - a)[:, 0]
+        angles = [cross, (others - a) @ (b - a), (others - b) @ (b - a), ((others - a) * (others - b)).sum(1)]
+        margins = {1: abs(cross) - 12 * abs(b - a)[0], 2: angles}[questions[scene, place, 15:].argmax()]
+        assert not np.all(margins)
+
+
+def ternary_by_hand(centres, first, second):
+    (ax, ay), (bx, by) = centres[first], centres[second]
+    others = [centre for index, centre in enumerate(centres) if index not in (first, second)]
+    box = sum(min(ax, bx) <= x <= max(ax, bx) and min(ay, by) <= y <= max(ay, by) for x, y in others)
+    band = ax != bx and any(abs(ay + Fraction(by - ay, bx - ax) * (x - ax) - y) <= 12 for x, y in others)
+    obtuse = 0
+    for other in others:
+        sides = combinations((centres[first], centres[second], other), 2)
+        a, b, c = sorted((p[0] - q[0]) ** 2 + (p[1] - q[1]) ** 2 for p, q in sides)
+        obtuse += c >= a + b and (c - a - b) ** 2 < 4 * a * b  # The cosine rule: in (-1, 0].
+    return 4 + box, 0 if band else 1, 4 + obtuse
+
+
+@given(
+    st.lists(st.tuples(*[st.sampled_from([5, 17, 29, 41, 42, 65])] * 2), min_size=6, max_size=6, unique=True)
+)
+def test_ternary_answers_follow_the_rules_on_every_boundary(centres):
+    found = soc.answer(soc.Scenes([centres], [[False] * 6]), soc.all_questions(ternary=True)[None, 36:])
+    expected = [ternary_by_hand(centres, *pair) for pair in permutations(range(6), 2)]
+    assert_array_equal(found[0], np.transpose(expected).ravel())
+
+
+@pytest.mark.parametrize("ones", [[0, 14, 15], [0, 6, 14, 15], [0, 7, 12, 15], [0, 1, 12, 15]])
+def test_a_question_with_the_wrong_colours_is_refused(ones):
+    scenes = random_scenes(1, tf.constant([0, 0], tf.int64))
+    with pytest.raises(InputError, match="colour"):
+        soc.answer(scenes, np.isin(range(18), ones)[None, None])
 
 
 @given(st.lists(GRID, min_size=6, max_size=6, unique=True), st.lists(st.booleans(), min_size=6, max_size=6))
