@@ -6,7 +6,15 @@ from typing import Annotated, Literal
 
 import typer
 
-from apps import model_commands, reproduce_command, task_commands, train_command, tune_command
+from apps import (
+    evaluate_command,
+    finetune_command,
+    model_commands,
+    reproduce_command,
+    task_commands,
+    train_command,
+    tune_command,
+)
 from apps.terminal import complain
 
 app = typer.Typer(
@@ -18,7 +26,8 @@ for command in (
     train_command.train,
     tune_command.tune,
     reproduce_command.reproduce,
-    task_commands.evaluate,
+    finetune_command.finetune,
+    evaluate_command.evaluate,
     task_commands.ask,
     task_commands.generate,
     model_commands.classify,

@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 
 from typer import Argument, BadParameter, Exit, Option
 
-from apps.options import AsJson, ModelFile
+from apps.options import AsJson, Explain, ExplainFolder, ModelFile, explanation_folder, given
 from apps.runtime import native_stderr_silenced, running
 from apps.terminal import complain, say, show_json
 
 
 def classify(
-    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files.")],
+    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files, or folders of them.")],
     model: Annotated[
         Path | None, Option(help="A classifier's .keras file.", show_default="DenseNet-121")
     ] = None,
@@ -21,31 +21,33 @@ def classify(
         Option(help="DenseNet-121's weights: a Hugging Face name or a file.", show_default="imagenet"),
     ] = None,
     top: Annotated[int, Option(min=1, help="Labels for each image.")] = 5,
+    explain: Explain = False,
+    out: ExplainFolder = None,
     as_json: AsJson = False,
 ) -> None:
     """Name what photos show."""
     if model and weights:
         raise BadParameter("Give --model or --weights, not both.")
+    folder = explanation_folder(explain, out)
     with running(needs_tensorflow=False):
         import keras_densenet as kd
         from keras_densenet.files import load_model
 
         classifier = load_model(model) if model else kd.DenseNet121(weights=weights or "imagenet")
-        classified = []
-        for result in kd.classify(classifier, images, top):
+        classified, failed = [], False
+        for result in kd.classify(classifier, images, top, folder):
             if result.error:
                 complain(result.error)
-                continue
-            classified.append({"path": result.path, "predictions": list(map(asdict, result.predictions))})
-            if not as_json:
-                say(
-                    "\n".join(
-                        [result.path, *(f"  {p.probability:6.1%}  {p.label}" for p in result.predictions)]
-                    )
-                )
+                failed = True
+            elif as_json:
+                classified.append(given(**asdict(result)))
+            else:
+                lines = [f"  {each.probability:6.1%}  {each.label}" for each in result.predictions]
+                drawn = [f"  Wrote {result.explanation}"] if result.explanation else []
+                say("\n".join([result.path, *lines, *drawn]))
         if as_json:
             show_json(classified)
-        if len(classified) < len(images):
+        if failed:
             raise Exit(1)
 
 

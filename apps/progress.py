@@ -9,7 +9,14 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from apps.terminal import messages, note
 
-SCORES = {"non_relational": "non-rel", "relational": "rel", "ternary": "ternary"}
+SCORES = {
+    "non_relational": "non-rel",
+    "relational": "rel",
+    "ternary": "ternary",
+    "accuracy": "accuracy",
+    "balanced_accuracy": "balanced",
+    "mean_auc": "AUC",
+}
 
 
 def progress_bar() -> Progress:
@@ -33,31 +40,34 @@ def clock(seconds: float) -> str:
 
 
 class TrainingProgress(keras.callbacks.Callback):
-    """Moves a bar with each step, and prints a line for each epoch."""
+    """Moves a bar with each step, and prints a line for each epoch. A run may be several calls of `fit`."""
 
-    def __init__(self, bar: Progress, heading: str) -> None:
+    def __init__(self, bar: Progress, epochs: int, heading: str | None = None) -> None:
         super().__init__()
         self._bar = bar
+        self._epochs = epochs
         self._heading = heading
+        self._epoch = -1
 
     def on_train_begin(self, logs: Any = None) -> None:
-        note(self._heading)
-        self._task = self._bar.add_task("compiling", total=self.params["epochs"] * self.params["steps"])
-        self._first_epoch: int | None = None
+        if self._heading:
+            note(self._heading)
+        self._task = self._bar.add_task("compiling", total=self._epochs * self.params["steps"])
+        self._placed = False
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        if epoch != self._epoch + 1:
+            note(f"Going on after epoch {epoch}.")
         self._epoch, self._began = epoch, time.monotonic()
-        if self._first_epoch is None:
-            self._first_epoch = epoch
+        if not self._placed:
             self._bar.reset(self._task, completed=epoch * self.params["steps"])
-            if epoch:
-                note(f"Going on after epoch {epoch}.")
+            self._placed = True
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self._bar.update(self._task, advance=1, description=f"{self._name()}  {_scores(logs, '')}")
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        left = (time.monotonic() - self._began) * (self.params["epochs"] - epoch - 1)
+        left = (time.monotonic() - self._began) * (self._epochs - epoch - 1)
         note(
             f"{self._name()}  loss {logs['loss']:.3f}  validation {_scores(logs, 'val_')}  {clock(left)} left"
         )
@@ -66,7 +76,7 @@ class TrainingProgress(keras.callbacks.Callback):
         self._bar.remove_task(self._task)
 
     def _name(self) -> str:
-        return f"epoch {self._epoch + 1}/{self.params['epochs']}"
+        return f"epoch {self._epoch + 1}/{self._epochs}"
 
 
 def _scores(logs: dict[str, float], prefix: str) -> str:

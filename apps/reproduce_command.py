@@ -32,7 +32,7 @@ def reproduce(
                 plan,
                 folder,
                 lambda runs, seconds: note(f"{runs} runs to go in {folder}. Expect about {clock(seconds)}."),
-                lambda run: [TrainingProgress(bar, f"Training {run.model} with seed {run.seed}")],
+                lambda run: [TrainingProgress(bar, run.epochs, f"Training {run.model} with seed {run.seed}")],
             )
         show_table(
             ("Model", "Non-relational", "Relational", "Combined", "Paper's relational"),

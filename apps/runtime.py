@@ -25,7 +25,9 @@ REMINDER_SECONDS = 1
 def running(resumable_in: Path | None = None, needs_tensorflow: bool = True) -> Iterator[None]:
     """Import Keras, and report whatever a user can cause without a traceback."""
     try:
-        _start_keras(needs_tensorflow)
+        import_quietly("keras")
+        if needs_tensorflow:
+            import_quietly("tensorflow")
         from keras_densenet import DenseNetError
 
         try:
@@ -74,20 +76,16 @@ def _fail(problem: object) -> NoReturn:
     raise typer.Exit(1)
 
 
-def _start_keras(with_tensorflow: bool) -> None:
+def import_quietly(module: str) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     try:
         with native_stderr_silenced():
-            importlib.import_module("keras")
-            if with_tensorflow:
-                importlib.import_module("tensorflow")
+            importlib.import_module(module)
     except ModuleNotFoundError as error:
         missing = (error.name or "").partition(".")[0]
-        _fail(
-            f"The backend needs {missing}, which is not installed. "
-            f"Run `pip install {missing}`, or choose another --backend."
-        )
+        other = ", or choose another --backend" if module == "keras" else ""
+        _fail(f"This needs {missing}, which is not installed. Run `pip install {missing}`{other}.")
     except ValueError as error:
         _fail(f"Keras does not start ({error}). Set KERAS_BACKEND or --backend to tensorflow, jax or torch.")
 

@@ -1,43 +1,23 @@
 """The commands about Sort-of-CLEVR that train nothing."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from apps.options import AsJson, DataFile, ImageSize, Seed, Ternary, TrainScenes, given
+from apps.options import (
+    AsJson,
+    Explain,
+    ExplainFolder,
+    ImageSize,
+    Seed,
+    Ternary,
+    TrainScenes,
+    explanation_folder,
+    given,
+)
 from apps.runtime import running
-from apps.terminal import say, show_accuracy, show_json
-
-
-def evaluate(
-    model: Annotated[
-        Path | None, Argument(metavar="[MODEL]", help="A .keras file.", show_default="the shipped model")
-    ] = None,
-    data: DataFile = None,
-    split: Annotated[
-        Literal["train", "validation", "test"], Option(help="The scenes to ask about.")
-    ] = "test",
-    seed: Annotated[int, Option(help="Decides the scenes. A run's own seed repeats its metrics.json.")] = 0,
-    as_json: AsJson = False,
-) -> None:
-    """Measure a model's accuracy on Sort-of-CLEVR, by family and subtype."""
-    with running():
-        import sort_of_clevr as soc
-        from keras_densenet.files import load_model
-        from sort_of_clevr.accuracy import task_of
-        from sort_of_clevr.recipes import EVALUATION_BATCH_SIZE
-
-        loaded = load_model(model) if model else soc.pretrained_model()
-        if data:
-            batches = soc.read_dataset(data, split, EVALUATION_BATCH_SIZE)
-        else:
-            batches = soc.dataset(split, EVALUATION_BATCH_SIZE, seed, augment=False, **task_of(loaded))
-        scores = soc.evaluate(loaded, batches)
-        if as_json:
-            show_json(scores)
-        else:
-            show_accuracy(split, scores)
+from apps.terminal import say, show_json
 
 
 def ask(
@@ -49,23 +29,26 @@ def ask(
             'question such as "what shape is the object closest to the red one?"',
         ),
     ],
+    explain: Explain = False,
+    out: ExplainFolder = None,
     as_json: AsJson = False,
 ) -> None:
     """Ask a model a question about a Sort-of-CLEVR image."""
     if len(words) not in (2, 3) or words[-2].endswith(".keras"):
         raise BadParameter("Give [MODEL] IMAGE QUESTION, with the question in quotes.")
     *model, image, question = words
+    folder = explanation_folder(explain, out)
     with running():
         import sort_of_clevr as soc
         from keras_densenet.files import load_model
 
-        answer, probability = soc.ask(
-            load_model(*model) if model else soc.pretrained_model(), image, question
-        )
+        reply = soc.ask(load_model(*model) if model else soc.pretrained_model(), image, question, folder)
         if as_json:
-            show_json({"answer": answer, "probability": probability})
+            show_json(given(**reply._asdict()))
         else:
-            say(f"{answer} ({probability:.1%})")
+            say(f"{reply.answer} ({reply.probability:.1%})")
+            if reply.explanation:
+                say(f"Wrote {reply.explanation}")
 
 
 def generate(

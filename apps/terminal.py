@@ -44,8 +44,26 @@ def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     results.print(table)
 
 
-def show_accuracy(split: str, scores: Mapping[str, float]) -> None:
+def show_accuracy(split: str, scores: Mapping[str, Any]) -> None:
     show_table(
         ("Questions", f"{split.capitalize()} accuracy"),
         ((name.replace("_", "-"), f"{score:.2%}") for name, score in scores.items()),
     )
+
+
+def show_class_scores(split: str, scores: Mapping[str, Any]) -> None:
+    def percent(share: float | None) -> str:
+        return "–" if share is None else f"{share:.1%}"
+
+    measures = ("precision", "recall", "f1", "auc")
+    show_table(
+        ("Class", "Images", "Precision", "Recall", "F1", "AUC"),
+        (
+            (name, row["images"], *(percent(row[each]) for each in measures))
+            for name, row in scores["classes"].items()
+        ),
+    )
+    overall = (
+        f"{name.replace('_', ' ')} {value:.2%}" for name, value in scores.items() if isinstance(value, float)
+    )
+    say(f"On {scores['images']:,} images ({split}): {', '.join(overall)}")

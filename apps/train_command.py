@@ -74,7 +74,7 @@ def train(
         note_missing_symmetries(recipe)
         with progress_bar() as bar:
             heading = f"Training {recipe.preset} {model} on {recipe.train_scenes:,} scenes, in {folder}"
-            results = soc.train(recipe, folder, [TrainingProgress(bar, heading)], verbose=0)
+            results = soc.train(recipe, folder, [TrainingProgress(bar, recipe.epochs, heading)], verbose=0)
         show_accuracy("test", results["test"])
         say(f"That is epoch {results['best_epoch']}, the best on validation.")
         say(f"In {folder}: model.keras, metrics.json, curves.png, samples.png")

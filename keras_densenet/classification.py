@@ -1,18 +1,24 @@
 """From image files to their most likely labels."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
 
 import keras
 import numpy as np
 
 from keras_densenet import inspection
-from keras_densenet.densenet import DEFAULT_IMAGE_SIZE
 from keras_densenet.errors import InputError, check_integer
+from keras_densenet.explaining import GradCam, draw_explanation
 from keras_densenet.files import PathLike
-from keras_densenet.images import centre_crop, read_image
+from keras_densenet.image_files import images_in
+from keras_densenet.images import read_pixels
+from keras_densenet.prefetching import map_ahead
 
-BATCH_SIZE = 8
+# Eight images of 224×224, whose maps suit a CPU's cache.
+BATCH_PIXELS = 8 * 224**2
+MOST_IN_BATCH = 64
 
 
 @dataclass
@@ -29,36 +35,65 @@ class Classification:
     path: str
     predictions: list[Prediction] = field(default_factory=list)
     error: str | None = None
+    explanation: str | None = None
 
 
-def classify(model: keras.Model, paths: Sequence[PathLike], top: int = 5) -> Iterator[Classification]:
-    """Classify image files in order, a batch at a time. An unreadable file does not stop the others."""
+def classify(
+    model: keras.Model, paths: PathLike | Iterable[PathLike], top: int = 5, explain: PathLike | None = None
+) -> Iterator[Classification]:
+    """Classify image files, and the images below folders, in order. A bad file does not stop the others.
+
+    Args:
+        explain: a folder that gets, for each image, a picture of what speaks for its first label.
+    """
     inspection.check_classifier(model)
     check_integer("top", top)
-    labels = inspection.labels_of(model)
-    height, width, channels = (size or DEFAULT_IMAGE_SIZE for size in model.inputs[0].shape[1:])
-    if channels not in (1, 3):
-        raise InputError(f"The model takes {channels} channels, and image files give 1 or 3.")
+    labels, files = inspection.labels_of(model), _files(paths)
+    grad_cam = GradCam(model) if explain else None
+    for path, (pixels, row) in zip(files, probabilities(model, files), strict=True):
+        if isinstance(pixels, InputError):
+            yield Classification(str(path), error=str(pixels))
+            continue
+        best = np.argsort(-row, kind="stable")[:top].tolist()
+        result = Classification(
+            str(path), [Prediction(index, labels[index], float(row[index])) for index in best]
+        )
+        if explain and grad_cam:
+            heat = grad_cam({"image": pixels[None]}, best[:1])[0]
+            caption = f"{labels[best[0]]} ({row[best[0]]:.1%})"
+            result.explanation = str(draw_explanation(explain, Path(path).stem, pixels, heat, caption))
+        yield result
+
+
+def _files(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
+    files: list[PathLike] = []
+    for path in paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]:
+        # A folder without images stands for itself, and so gets a message.
+        files += (list(images_in(Path(path))) if Path(path).is_dir() else []) or [path]
+    return files
+
+
+def probabilities(
+    model: keras.Model, files: Sequence[PathLike]
+) -> Iterator[tuple[np.ndarray | InputError, np.ndarray]]:
+    """For each file, its pixels or the reason why it has none, and the model's probabilities."""
+    shape = inspection.image_shape(model)
+    if shape[2] not in (1, 3):
+        raise InputError(f"The model takes {shape[2]} channels, and image files give 1 or 3.")
+
+    def read(path: PathLike) -> np.ndarray | InputError:
+        try:
+            return read_pixels(path, shape)
+        except InputError as error:
+            return error
 
     # Every batch has the same size, so that the model is compiled once.
-    pixels = np.zeros((min(BATCH_SIZE, len(paths)), height, width, channels), "float32")
-    for start in range(0, len(paths), BATCH_SIZE):
-        results = [Classification(str(path)) for path in paths[start : start + BATCH_SIZE]]
-        for slot, result in enumerate(results):
-            try:
-                image = centre_crop(read_image(result.path), height, width)
-                pixels[slot] = np.atleast_3d(np.asarray(image.convert("L") if channels == 1 else image))
-            except InputError as error:
-                result.error = str(error)
-        for result, row in zip(results, _probabilities(model, pixels), strict=False):
-            if result.error is None:
-                best = np.argsort(-row, kind="stable")[:top].tolist()
-                result.predictions = [Prediction(index, labels[index], float(row[index])) for index in best]
-            yield result
-
-
-def _probabilities(model: keras.Model, pixels: np.ndarray) -> np.ndarray:
-    scores = inspection.call_on_pixels(model.predict_on_batch, model, {"image": pixels})
-    return (
-        keras.ops.convert_to_numpy(keras.ops.softmax(scores)) if inspection.returns_logits(model) else scores
-    )
+    size = max(1, min(BATCH_PIXELS // (shape[0] * shape[1]), MOST_IN_BATCH, len(files)))
+    batch, images = np.zeros((size, *shape), "float32"), map_ahead(read, files, ahead=size)
+    while chunk := list(islice(images, size)):
+        for slot, pixels in enumerate(chunk):
+            batch[slot] = 0 if isinstance(pixels, InputError) else pixels
+        scores = inspection.call_on_pixels(model.predict_on_batch, model, {"image": batch})
+        if inspection.returns_logits(model):
+            scores = keras.ops.convert_to_numpy(keras.ops.softmax(scores))
+        yield from zip(chunk, scores, strict=False)

@@ -28,6 +28,8 @@ def DenseNet(
     dilation_cycle: int | None = None,
     l2: float = 0.0,
     walkthrough: bool = False,
+    output_stride: int | None = None,
+    pyramid: bool = False,
     include_top: bool = True,
     weights: PathLike | None = None,
     input_tensor: Tensor = None,
@@ -53,8 +55,12 @@ def DenseNet(
         l2: the factor of an L2 penalty on the kernels.
         walkthrough: the variant that a common tutorial builds: bottlenecks of 4 × a layer's input
             width, no ReLU in transitions, no final normalisation or ReLU, no classifier bias.
+        output_stride: the image's side over the last map's: 8, 16 or 32 for the published sizes. Below
+            the usual, the last transitions keep their size and later kernels are dilated to match.
+        pyramid: without the top, return each stage's map, as "stage1", "stage2" and so on.
         weights: None, "imagenet", a Hugging Face name such as "timm/densenet121.ra_in1k", a
-            .safetensors file with timm's keys, or a .weights.h5 or .keras file of this model.
+            .safetensors file with timm's keys, or a .weights.h5 or .keras file of this model. If timm's
+            weights have other `classes`, the classifier starts anew.
         pooling: without the top, None for the last feature map, "avg" or "max".
         include_preprocessing: take RGB in 0–255. If false, take what
             `keras.applications.densenet.preprocess_input` returns.
@@ -66,6 +72,11 @@ def DenseNet(
     check_choice("stem", stem, ("imagenet", "small"))
     check_choice("pooling", pooling, (None, *POOLINGS))
     check_integer("classes", classes)
+    stem_stride = 4 if stem == "imagenet" else 1
+    strides = [stem_stride * 2**halvings for halvings in range(len(trunk.blocks))]
+    check_choice("output_stride", output_stride, (None, *strides))
+    if pyramid and (include_top or pooling):
+        raise InputError("pyramid=True returns maps, so it needs include_top=False and no pooling.")
     if input_tensor is not None:
         if not keras.backend.is_keras_tensor(input_tensor):
             raise InputError("input_tensor must be a symbolic Keras tensor, such as keras.Input returns.")
@@ -73,9 +84,9 @@ def DenseNet(
     elif input_shape is None:
         side = DEFAULT_IMAGE_SIZE if include_top else None
         input_shape = (side, side, 3)
-    check_image_shape(input_shape, trunk.smallest_side(stem_stride=4 if stem == "imagenet" else 1))
+    check_image_shape(input_shape, trunk.smallest_side(stem_stride))
     weights_file = None if weights is None else pretrained.locate(weights, trunk)
-    if weights_file and pretrained.is_timm(weights_file) and labels is None and classes == 1000:
+    if weights_file and labels is None and classes == 1000 and pretrained.has_imagenet_head(weights_file):
         labels = pretrained.imagenet_labels()
 
     if input_tensor is None:
@@ -86,13 +97,14 @@ def DenseNet(
         x, sources = input_tensor, keras.utils.get_source_inputs(input_tensor)
         inputs = sources[0] if len(sources) == 1 else sources
     if include_preprocessing:
-        x = ImagenetScaling(dtype="float32", name="scaling")(x)
+        x = ImagenetScaling(gray_as_rgb=True, dtype="float32", name="scaling")(x)
     if stem == "imagenet":
         x = conv(x, 2 * growth_rate, 7, 2, "stem_conv", trunk.regularizer())
         x = NormalizeActivate(max_pool=True, name="stem_pool")(x)
     else:
         x = conv(x, 2 * growth_rate, 3, 1, "stem_conv", trunk.regularizer())
-    x = dense_stages(x, trunk)
+    stages = dense_stages(x, trunk, strides.index(output_stride or strides[-1]))
+    x = {f"stage{number}": maps for number, maps in enumerate(stages, start=1)} if pyramid else stages[-1]
     if include_top or pooling:
         x = POOLINGS["avg" if include_top else str(pooling)](name="pool")(x)
     if include_top:

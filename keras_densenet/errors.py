@@ -41,7 +41,7 @@ def check_choice(name: str, value: object, choices: Collection[object]) -> None:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
-def first_line(error: BaseException) -> str:
+def first_line(error: BaseException, length: int = 200) -> str:
     """A library's error, short enough to quote in a one-line message."""
     lines = str(error).strip().splitlines()
-    return lines[0][:200].rstrip(".") if lines else type(error).__name__
+    return lines[0][:length].rstrip(".") if lines else type(error).__name__

@@ -10,7 +10,6 @@ import numpy as np
 
 from keras_densenet import inspection
 from keras_densenet.backends.formats import Probe, write_checked
-from keras_densenet.densenet import DEFAULT_IMAGE_SIZE
 from keras_densenet.errors import DenseNetError, ExportError, InputError, check_choice, first_line
 from keras_densenet.files import PathLike, atomically, check_absent
 
@@ -63,11 +62,9 @@ def _float32_copy(model: keras.Model) -> keras.Model:
 def _probe(model: keras.Model, images: int, questions: int) -> Probe:
     """Random inputs, and what the model makes of them."""
     random = np.random.default_rng(images)
-    asks = inspection.answers_questions(model)
-    image_shape = (model.input["image"] if asks else model.inputs[0]).shape[1:]
-    pixels = random.uniform(0, 255, (images, *(side or DEFAULT_IMAGE_SIZE for side in image_shape)))
+    pixels = random.uniform(0, 255, (images, *inspection.image_shape(model)))
     inputs: dict[str, Any] = {"image": pixels.astype("float32")}
-    if asks:
+    if inspection.answers_questions(model):
         width = model.input["questions"].shape[-1]
         inputs["questions"] = np.eye(width, dtype="float32")[random.integers(width, size=(images, questions))]
     expected = inspection.call_on_pixels(model.predict_on_batch, model, inputs)

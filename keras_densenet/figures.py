@@ -1,5 +1,6 @@
 """Figures that are drawn without a display and saved atomically."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -13,12 +14,16 @@ if TYPE_CHECKING:
 @contextmanager
 def figure_at(path: PathLike, width: float, height: float) -> Iterator["Figure"]:
     """Yield an empty figure of a size in inches, and save it afterwards."""
-    from matplotlib.figure import Figure  # Slow to import, and most commands draw nothing.
+    import matplotlib  # Slow to import, and most commands draw nothing.
+    from matplotlib.figure import Figure
 
-    figure = Figure((width, height), dpi=110, layout="constrained")
-    yield figure
-    with atomically(path) as draft:
-        figure.savefig(draft)
+    # A class's name is text, whatever $ signs it has or letters the font lacks.
+    with matplotlib.rc_context({"text.parse_math": False}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure((width, height), dpi=110, layout="constrained")
+        yield figure
+        with atomically(path) as draft:
+            figure.savefig(draft)
 
 
 def draw_curves(

@@ -1,5 +1,6 @@
 """Reading image files as the pictures that people see in them."""
 
+import math
 import warnings
 
 import numpy as np
@@ -10,17 +11,32 @@ from keras_densenet.files import PathLike
 
 MAX_PIXELS = 150_000_000
 CROP_FRACTION = 0.875
+# A reduced decoding keeps this many times the pixels needed along a side, and never fewer than these.
+DRAFT_MARGIN, SMALLEST_DRAFT = 3, 512
 # Pillow hands some other formats, such as EPS, to outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 
 
-def read_image(path: PathLike) -> Image.Image:
-    """An upright 8-bit RGB image, with anything transparent laid over white."""
+def read_pixels(path: PathLike, shape: tuple[int, ...]) -> np.ndarray:
+    """A file's `centre_crop` as uint8, of the shape (height, width, 1 or 3)."""
+    image = centre_crop(read_image(path, max(shape[:2])), *shape[:2])
+    return np.atleast_3d(np.asarray(image.convert("L") if shape[2] == 1 else image))
+
+
+def read_image(path: PathLike, needed_side: int | None = None) -> Image.Image:
+    """An upright 8-bit RGB image, with anything transparent laid over white.
+
+    If it is to be scaled down to `needed_side`, a far larger JPEG is decoded at a half, quarter or eighth.
+    """
     too_large = f"{path} has more than {MAX_PIXELS:,} pixels. Scale it down first."
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            if needed_side:
+                # A fraction that does not divide both sides would move the crop.
+                fewest, divisor = max(DRAFT_MARGIN * needed_side, SMALLEST_DRAFT), math.gcd(*image.size, 8)
+                image.draft(None, (max(fewest, image.width // divisor), max(fewest, image.height // divisor)))
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
             return _as_rgb(image)

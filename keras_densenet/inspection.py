@@ -5,6 +5,7 @@ from typing import Any
 
 import keras
 
+from keras_densenet.densenet import DEFAULT_IMAGE_SIZE
 from keras_densenet.errors import InputError
 from keras_densenet.layers import DenseLayer
 from keras_densenet.layers.inputs import PREPROCESSED_INPUT, imagenet_scaling
@@ -53,3 +54,22 @@ def call_on_pixels(call: Callable[[Any], Any], model: keras.Model, inputs: dict[
         return call(inputs)
     image = inputs["image"]
     return call(imagenet_scaling(image) if model.inputs[0].name == PREPROCESSED_INPUT else image)
+
+
+def is_multi_label(model: keras.Model) -> bool:
+    return getattr(model.layers[-1], "activation", None) is keras.activations.sigmoid
+
+
+def image_shape(model: keras.Model) -> tuple[int, ...]:
+    """Height, width and channels. A side that is free gets the usual size."""
+    image = model.input["image"] if answers_questions(model) else model.inputs[0]
+    return tuple(side or DEFAULT_IMAGE_SIZE for side in image.shape[1:])
+
+
+def as_functional(model: keras.Model) -> keras.Model:
+    """The graph of a `Sequential`, which Keras's graph tools do not take."""
+    return (
+        keras.Model(model.inputs[0], model.outputs[0], name=model.name)
+        if isinstance(model, keras.Sequential)
+        else model
+    )

@@ -1,5 +1,6 @@
 """Finding published weights, and loading timm's checkpoints without torch."""
 
+import contextlib
 import re
 import zipfile
 from importlib import resources
@@ -66,14 +67,17 @@ def _download(name: str) -> Path:
         ) from error
 
 
-def is_timm(path: Path) -> bool:
-    return path.suffix.lower() == ".safetensors"
+def has_imagenet_head(path: Path) -> bool:
+    """Whether a file is timm's and has 1,000 classes. `load` reports a damaged one."""
+    with contextlib.suppress(safetensors.SafetensorError), safetensors.safe_open(path, "numpy") as tensors:
+        return tensors.get_slice("classifier.bias").get_shape() == [1000]
+    return False
 
 
 def load(model: keras.Model, path: Path) -> None:
     try:
-        if is_timm(path):
-            _load_timm(model, _Checkpoint(safetensors.numpy.load_file(path)))
+        if path.suffix.lower() == ".safetensors":
+            load_timm(model, safetensors.numpy.load_file(path))
         else:
             model.load_weights(path)
     except (OSError, ValueError, TypeError, zipfile.BadZipFile, safetensors.SafetensorError) as error:
@@ -129,11 +133,17 @@ class _Block:
         self.variance = np.append(self.variance, variance[known:])
 
 
-def _load_timm(model: keras.Model, checkpoint: _Checkpoint) -> None:
+def load_timm(model: keras.Model, tensors: dict[str, np.ndarray]) -> None:
+    checkpoint = _Checkpoint(tensors)
     layers = {layer.name: layer for layer in model.layers}
     basic = any(isinstance(layer, DenseLayer) and not layer.bottleneck_filters for layer in model.layers)
     if basic or "stem_pool" not in layers or not isinstance(layers["features"], Activate):
         raise ValueError("timm's checkpoints need bottlenecks, the ImageNet stem and walkthrough=False")
+    if (
+        layers["stem_conv"].kernel.shape[2] == 1
+        and (first := tensors.get("features.conv0.weight")) is not None
+    ):
+        checkpoint.unused["features.conv0.weight"] = first.sum(axis=1, keepdims=True)
     checkpoint.load_kernel("features.conv0", layers["stem_conv"].kernel)
     checkpoint.load_norm("features.norm0", layers["stem_pool"], _Block(layers["stem_pool"].standardize))
     block = _Block(layers["stem_standardize"])
@@ -151,7 +161,8 @@ def _load_timm(model: keras.Model, checkpoint: _Checkpoint) -> None:
             block = _Block(layer.standardize)
     checkpoint.load_norm("features.norm5", layers["features"], block)
 
-    if classifier := layers.get("classifier"):
+    classifier = layers.get("classifier")
+    if classifier and len(tensors.get("classifier.weight", ())) == classifier.units:
         classifier.kernel.assign(checkpoint.take("classifier.weight", tuple(classifier.kernel.shape)[::-1]).T)
         classifier.bias.assign(checkpoint.take("classifier.bias", tuple(classifier.bias.shape)))
     if unused := sorted(checkpoint.unused.keys() - {"classifier.weight", "classifier.bias"}):

@@ -99,19 +99,26 @@ def conv(
     )(x)
 
 
-def dense_stages(x: Tensor, trunk: Trunk) -> Tensor:
-    """From a stem's output to the network's last feature map."""
+def dense_stages(x: Tensor, trunk: Trunk, halvings: int | None = None) -> list[Tensor]:
+    """From a stem's output to each stage's, of which the last is the network's last feature map.
+
+    After the first `halvings` transitions, the others keep the map's size and spread the later kernels.
+    """
     x, raw = Standardize(name="stem_standardize")(x), [x]
+    outputs, spread = [], 1
     for stage, depth in enumerate(trunk.blocks, start=1):
-        x, new_raw = dense_stage(x, depth, trunk, name=f"stage{stage}")
+        x, new_raw = dense_stage(x, depth, spread, trunk, name=f"stage{stage}")
         if stage < len(trunk.blocks):
-            x, *raw = transition(x, trunk, name=f"transition{stage}")
+            outputs.append(x)
+            halves = halvings is None or stage <= halvings
+            x, *raw = transition(x, None if halves else spread, trunk, name=f"transition{stage}")
+            spread *= 1 if halves else 2
     if trunk.walkthrough:
-        return keras.layers.Concatenate(name="features")(raw + new_raw)
-    return Activate(name="features")(x)
+        return [*outputs, keras.layers.Concatenate(name="features")(raw + new_raw)]
+    return [*outputs, Activate(name="features")(x)]
 
 
-def dense_stage(x: Tensor, depth: int, trunk: Trunk, name: str) -> tuple[Tensor, list[Tensor]]:
+def dense_stage(x: Tensor, depth: int, spread: int, trunk: Trunk, name: str) -> tuple[Tensor, list[Tensor]]:
     """The concatenation of a stage's standardised maps and, for the walkthrough, its new maps raw."""
     raw_maps = []
     for index in range(depth):
@@ -119,7 +126,7 @@ def dense_stage(x: Tensor, depth: int, trunk: Trunk, name: str) -> tuple[Tensor,
             trunk.growth_rate,
             trunk.bottleneck_filters(x.shape[-1]),
             room=(depth - 1 - index) * trunk.growth_rate,
-            dilation_rate=trunk.dilation_rate(index),
+            dilation_rate=spread * trunk.dilation_rate(index),
             name=f"{name}_layer{index + 1}",
             **trunk.layer_options(),
         )
@@ -128,8 +135,7 @@ def dense_stage(x: Tensor, depth: int, trunk: Trunk, name: str) -> tuple[Tensor,
     return x, raw_maps
 
 
-def transition(x: Tensor, trunk: Trunk, name: str) -> list[Tensor]:
+def transition(x: Tensor, blur_rate: int | None, trunk: Trunk, name: str) -> list[Tensor]:
     filters = max(1, int(trunk.compression * x.shape[-1]))
-    return keras.tree.flatten(
-        Transition(filters, not trunk.walkthrough, name=name, **trunk.layer_options())(x)
-    )
+    layer = Transition(filters, not trunk.walkthrough, blur_rate, name=name, **trunk.layer_options())
+    return keras.tree.flatten(layer(x))

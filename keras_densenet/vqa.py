@@ -94,7 +94,7 @@ def DilatedDenseNetVQA(
         x = QuestionFiLM(name="film")([x, film])
     if conditioning != "head":
         x = conv(x, FILM_FILTERS if strided else 2 * growth_rate, 1, 1, "film_conv", trunk.regularizer())
-    x = POOLINGS[pooling](name="pool")(dense_stages(x, trunk))
+    x = POOLINGS[pooling](name="pool")(dense_stages(x, trunk)[-1])
     if strided:
         x = layers.BatchNormalization(momentum=0.9, epsilon=1e-5, name="pool_norm")(x)
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from keras_densenet.backends import Tensor, reserve_gpus_for_keras
 from keras_densenet.errors import check_choice, check_integer
+from keras_densenet.training import MAX_SEED
 from sort_of_clevr.scenes import random_permutations, subkey
 
 Batch: TypeAlias = tuple[dict[str, Tensor], Tensor]
@@ -15,7 +16,6 @@ Batch: TypeAlias = tuple[dict[str, Tensor], Tensor]
 SPLIT_SIZES = {"train": 9800, "validation": 1000, "test": 2000}
 MAX_SCENES = 1_000_000
 MAX_BATCH_SIZE = 16_384
-MAX_SEED = 2**32 - 1
 
 
 class Passes(ABC):

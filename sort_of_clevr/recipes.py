@@ -11,19 +11,25 @@ import keras
 
 import keras_densenet as kd
 from keras_densenet.errors import InputError, check_choice, check_integer, check_number
-from keras_densenet.training import ConvolutionMuon, warmup_cosine
+from keras_densenet.training import (
+    MAX_EPOCHS,
+    MAX_SEED,
+    PRECISIONS,
+    ConvolutionMuon,
+    seeded_building,
+    warmup_cosine,
+)
 from keras_densenet.trunk import Trunk
 from keras_densenet.vqa import STEM_FILTERS
 from sort_of_clevr.accuracy import metrics
 from sort_of_clevr.answers import ANSWERS, answer_labels
 from sort_of_clevr.data import Split
-from sort_of_clevr.passes import MAX_BATCH_SIZE, MAX_SCENES, MAX_SEED, SPLIT_SIZES, Passes
+from sort_of_clevr.passes import MAX_BATCH_SIZE, MAX_SCENES, SPLIT_SIZES, Passes
 from sort_of_clevr.questions import width
 from sort_of_clevr.reading import read_data
 from sort_of_clevr.scenes import IMAGE_SIZE, check_image_size
 from sort_of_clevr.stored import StoredSplit, has_true_scenes
 
-MAX_EPOCHS = 100_000
 EVALUATION_BATCH_SIZE = 25
 MODELS = ("cnn-mlp", "cnn-rn", "densenet", "dilated-densenet")
 DENSENET_FIELDS = (
@@ -90,7 +96,7 @@ class Recipe:
             raise InputError(f"The model densenet has dilation base 1, not {self.dilation_base}.")
         for name in ("blocks", "stem_filters"):
             object.__setattr__(self, name, tuple(getattr(self, name)))  # JSON gives lists.
-        check_choice("precision", self.precision, ("float32", "mixed_bfloat16"))
+        check_choice("precision", self.precision, PRECISIONS)
         check_choice("optimizer", self.optimizer, ("adam", "muon"))
         check_image_size(self.image_size)
         check_integer("seed", self.seed, low=0, high=MAX_SEED)
@@ -144,14 +150,8 @@ class Recipe:
         return math.ceil(self.train_scenes / self.batch_size)
 
     def build_model(self) -> keras.Model:
-        """A new model whose initial weights follow from the seed. This seeds Keras globally."""
-        keras.utils.set_random_seed(self.seed)
-        policy = keras.config.dtype_policy()
-        keras.config.set_dtype_policy(self.precision)
-        try:
+        with seeded_building(self.seed, self.precision):
             return self._model()
-        finally:
-            keras.config.set_dtype_policy(policy)
 
     def _model(self) -> keras.Model:
         task = ((self.image_size, self.image_size, 3), width(self.ternary), len(ANSWERS))

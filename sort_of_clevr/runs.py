@@ -73,12 +73,6 @@ def _write_results(folder: Path, recipe: Recipe, model: keras.Model, history: li
     results = {
         "test": evaluate(model, test),
         "validation": validation_scores(best),
-        "best_epoch": best["epoch"],
-        "parameters": model.count_params(),
-        "training_seconds": sum(epoch["seconds"] for epoch in history),
-        "seed": recipe.seed,
-        **training.provenance(),
-        "settings": asdict(recipe),
-        "history": history,
+        **training.summary(model, history, MONITOR, asdict(recipe)),
     }
     write_json(folder / "metrics.json", results)

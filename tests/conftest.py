@@ -6,11 +6,13 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 import hypothesis
 import keras
 import pytest
+from PIL import Image
 
 import keras_densenet as kd
 import sort_of_clevr as soc
 from keras_densenet.files import load_model, save_model
-from tests.helpers import TINY_RECIPE, disturb
+from keras_densenet.finetuning import settings
+from tests.helpers import TINY_RECIPE, disturb, made_weights, pixels
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("quick")
@@ -59,3 +61,22 @@ def classifier_file(classifier, tmp_path_factory):
     path = tmp_path_factory.mktemp("classifier") / "model.keras"
     save_model(classifier, path)
     return path
+
+
+@pytest.fixture
+def photo_folder(tmp_path):
+    """Noise in two tints, 16 images of one and 8 of the other."""
+    for name, tint, count in (("red", (1, 0.3, 0.3), 16), ("$blue^$", (0.3, 0.3, 1), 8)):
+        (folder := tmp_path / "photos" / name).mkdir(parents=True)
+        for index in range(count):
+            Image.fromarray((pixels(36, 44, 3, seed=index) * tint).astype("uint8")).save(
+                folder / f"{index}.png"
+            )
+    return tmp_path / "photos"
+
+
+@pytest.fixture
+def tiny_weights(tmp_path, monkeypatch):
+    """Makes `finetune`'s default network tiny, and returns a file of weights for it."""
+    monkeypatch.setitem(settings.MODELS, "densenet121", ((1, 1), 4))
+    return made_weights(tmp_path, (1, 1), 4, classes=3)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import safetensors.numpy
 
 ROOT = Path(__file__).parents[1]
 TINY_RECIPE = {
@@ -90,3 +91,41 @@ def whole(data):
         (inputs["image"], inputs["questions"], answers) for inputs, answers in data.as_numpy_iterator()
     ]
     return [np.concatenate(part) for part in zip(*batches, strict=True)]
+
+
+def made_checkpoint(blocks, growth_rate, classes=1000):
+    """Random tensors under timm's keys. Every consumer gets statistics of its own."""
+    random, tensors = np.random.default_rng(0), {}
+
+    def norm(key, channels):
+        for part, low in (("weight", -0.5), ("bias", -0.5), ("running_mean", -0.5), ("running_var", 0.5)):
+            tensors[f"features.{key}.{part}"] = 1.5 * random.random(channels, "float32") + low
+
+    def conv(key, outputs, inputs, size):
+        values = random.random((outputs, inputs, size, size), "float32") - 0.5
+        tensors[f"features.{key}.weight"] = values * (3 / size / inputs**0.5)
+
+    channels = 2 * growth_rate
+    conv("conv0", channels, 3, 7)
+    norm("norm0", channels)
+    for stage, depth in enumerate(blocks, 1):
+        for index in range(1, depth + 1):
+            key = f"denseblock{stage}.denselayer{index}"
+            norm(f"{key}.norm1", channels)
+            conv(f"{key}.conv1", 4 * growth_rate, channels, 1)
+            norm(f"{key}.norm2", 4 * growth_rate)
+            conv(f"{key}.conv2", growth_rate, 4 * growth_rate, 3)
+            channels += growth_rate
+        if stage < len(blocks):
+            norm(f"transition{stage}.norm", channels)
+            conv(f"transition{stage}.conv", channels // 2, channels, 1)
+            channels //= 2
+    norm("norm5", channels)
+    tensors["classifier.weight"] = random.random((classes, channels), "float32") - 0.5
+    tensors["classifier.bias"] = random.random(classes, "float32")
+    return tensors
+
+
+def made_weights(folder, blocks, growth_rate, classes):
+    safetensors.numpy.save_file(made_checkpoint(blocks, growth_rate, classes), folder / "made.safetensors")
+    return folder / "made.safetensors"

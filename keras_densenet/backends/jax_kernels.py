@@ -38,6 +38,9 @@ class JaxKernels(RecomputingKernels):
         function.defvjp(forward_rule, backward_rule)
         return function(tuple(inputs), jax.lax.stop_gradient(tuple(constants)))
 
+    def gradient(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        return jax.grad(function)(x)
+
     def in_slices(
         self, function: Callable[..., Tensors], maps: Tensors, like: Tensor, channels: int
     ) -> Tensors:

@@ -1,6 +1,6 @@
 """The dense block's arithmetic in `keras.ops`. It defines what every faster kernel must compute."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from keras import ops
@@ -34,6 +34,11 @@ class Kernels:
     def halve(self, x: Tensor) -> Tensor:
         """2×2 average pooling."""
         return ops.average_pool(x, 2, strides=2, data_format="channels_last")
+
+    def blur(self, x: Tensor, rate: int) -> Tensor:
+        """`halve` without its stride, on a map whose neighbours stand `rate` apart."""
+        x = x + ops.concatenate([x[:, rate:], x[:, -rate:]], axis=1)
+        return (x + ops.concatenate([x[:, :, rate:], x[:, :, -rate:]], axis=2)) / 4
 
     def max_pool(self, x: Tensor) -> Tensor:
         """3×3 max pooling with stride 2, padded equally, of a map without negative values."""
@@ -76,6 +81,10 @@ class Kernels:
     def append(self, x: Tensor, new: Tensor, room: int) -> Tensor:
         """Concatenate along the channels. Later calls will append `room` more to the result."""
         return ops.concatenate([x, new], axis=-1)
+
+    def gradient(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """The derivative of a scalar function at `x`."""
+        raise NotImplementedError("keras.ops has no gradients, so this needs TensorFlow, JAX or torch.")
 
     # A training step calls these three, whose gradients a subclass may write by hand.
 

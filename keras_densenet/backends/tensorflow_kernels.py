@@ -37,6 +37,12 @@ class TensorFlowKernels(RecomputingKernels):
 
         return function(*map(tf.convert_to_tensor, inputs))
 
+    def gradient(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            value = function(x)
+        return tape.gradient(value, x)
+
     def normalize(
         self, x: Tensor, mean: Tensor, variance: Tensor, scale: Tensor = None, shift: Tensor = None
     ) -> Tensor:

@@ -92,6 +92,11 @@ class TorchKernels(RecomputingKernels):
     ) -> Tensors:
         return _WithGradient.apply(forward, backward, [tensor.detach() for tensor in constants], *inputs)
 
+    def gradient(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        with torch.enable_grad():
+            x = x.detach().requires_grad_()
+            return torch.autograd.grad(function(x), x)[0]
+
     def in_slices(
         self, function: Callable[..., Tensors], maps: Tensors, like: Tensor, channels: int
     ) -> Tensors:

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 
 from keras_densenet.backends import Step, Tensor, kernels
-from keras_densenet.layers.normalization import Activate, Shape, Standardize, register
+from keras_densenet.layers.normalization import Activate, Shape, Standardize, part_of, register
 from keras_densenet.layers.weights import he_uniform
 
 # No map is this wide, so every larger rate computes the same, and kernels count in 32 bits.
@@ -47,7 +47,7 @@ class Composite(Activate):
         self.dropout = dropout
         self.l2 = l2
         self.keep_raw = keep_raw
-        self.standardize = Standardize(dtype=self.dtype_policy, name="standardize")
+        self.standardize = Standardize(**part_of(self, "standardize"))
         if dropout:
             self.seed_generator = keras.random.SeedGenerator()
 
@@ -97,8 +97,7 @@ class DenseLayer(Composite):
                 kernel_size=1,
                 dropout=self.dropout,
                 l2=self.l2,
-                dtype=self.dtype_policy,
-                name="bottleneck",
+                **part_of(self, "bottleneck"),
             )
 
     def build(self, input_shape: Shape) -> None:
@@ -131,11 +130,15 @@ class DenseLayer(Composite):
 
 @register
 class Transition(Composite):
-    """Compresses a block to `filters` channels and halves its height and width."""
+    """Compresses a block to `filters` channels and halves its height and width.
 
-    def __init__(self, filters: int, relu: bool = True, **kwargs: Any) -> None:
+    With `blur_rate`, it keeps its size: every position gets the average that pooling would give there.
+    """
+
+    def __init__(self, filters: int, relu: bool = True, blur_rate: int | None = None, **kwargs: Any) -> None:
         super().__init__(filters, kernel_size=1, **kwargs)
         self.relu = relu
+        self.blur_rate = blur_rate
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         def activated(then: Step) -> Tensor:
@@ -143,7 +146,9 @@ class Transition(Composite):
                 return self.activate(x, then, training)[0]
             return kernels().apply(then, kernels().scale_shift(x, self.scale.value, self.shift.value))
 
-        if training and self.dropout:
+        if self.blur_rate:
+            raw = kernels().blur(self.drop(activated(self.convolution(x)), training), self.blur_rate)
+        elif training and self.dropout:
             raw = kernels().halve(self.drop(activated(self.convolution(x)), training))
         else:
             # Both steps are linear, so pooling first gives the same for a quarter of the products.
@@ -151,8 +156,9 @@ class Transition(Composite):
         return self.outputs(self.standardize.call(raw, training), raw)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape | list[Shape]:
-        shape = (input_shape[0], *(side and side // 2 for side in input_shape[1:3]), self.filters)
+        stride = 1 if self.blur_rate else 2
+        shape = (input_shape[0], *(side and side // stride for side in input_shape[1:3]), self.filters)
         return self.outputs(shape, shape)
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {"relu": self.relu}
+        return super().get_config() | {"relu": self.relu, "blur_rate": self.blur_rate}

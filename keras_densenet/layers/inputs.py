@@ -1,5 +1,7 @@
 """Layers without weights that prepare an image."""
 
+from typing import Any
+
 import keras
 import numpy as np
 from keras import ops
@@ -26,11 +28,21 @@ def imagenet_scaling(image: Tensor) -> Tensor:
 class ImagenetScaling(keras.Layer):
     """Keras's `Rescaling` would look for the channels where the configuration of the day puts them."""
 
+    def __init__(self, gray_as_rgb: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.gray_as_rgb = gray_as_rgb
+
     def call(self, image: Tensor) -> Tensor:
+        # Summing the stem's kernels instead would be wrong at the border, since the channels' means differ.
+        if self.gray_as_rgb and image.shape[-1] == 1:
+            image = ops.concatenate([image] * 3, axis=-1)
         return imagenet_scaling(image)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return input_shape
+        return (*input_shape[:-1], 3) if self.gray_as_rgb and input_shape[-1] == 1 else input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"gray_as_rgb": self.gray_as_rgb}
 
 
 @register

@@ -16,6 +16,11 @@ MOMENTUM = 0.9
 register = keras.saving.register_keras_serializable(package="keras_densenet")
 
 
+def part_of(layer: keras.Layer, name: str) -> dict[str, Any]:
+    """The arguments of a layer within `layer`. A layer loaded as frozen does not freeze its parts itself."""
+    return {"name": name, "dtype": layer.dtype_policy, "trainable": layer.trainable}
+
+
 @register
 class Standardize(keras.Layer):
     """Batch normalisation without scale or shift. Frozen, it uses its moving statistics."""
@@ -75,7 +80,7 @@ class NormalizeActivate(Activate):
     def __init__(self, max_pool: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.max_pool = max_pool
-        self.standardize = Standardize(dtype=self.dtype_policy, name="standardize")
+        self.standardize = Standardize(**part_of(self, "standardize"))
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)

@@ -1,16 +1,23 @@
 """The one training routine, and the folders that runs live in."""
 
+from keras_densenet.training.building import MAX_EPOCHS, MAX_SEED, PRECISIONS, seeded_building
 from keras_densenet.training.checkpoints import epochs_done
 from keras_densenet.training.fitting import fit
-from keras_densenet.training.folders import claim_folder, provenance, read_settings
+from keras_densenet.training.folders import claim_folder, read_settings
 from keras_densenet.training.optimizers import ConvolutionMuon, warmup_cosine
+from keras_densenet.training.records import provenance, summary
 
 __all__ = [
+    "MAX_EPOCHS",
+    "MAX_SEED",
+    "PRECISIONS",
     "ConvolutionMuon",
     "claim_folder",
     "epochs_done",
     "fit",
     "provenance",
     "read_settings",
+    "seeded_building",
+    "summary",
     "warmup_cosine",
 ]

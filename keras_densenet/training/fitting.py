@@ -40,6 +40,7 @@ def fit(
     monitor: str,
     initial_epoch: int = 0,
     checkpoints: Path | None = None,
+    validation: keras.callbacks.Callback | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     **fit_options: Any,
 ) -> list[Epoch]:
@@ -48,6 +49,7 @@ def fit(
     Args:
         batches_from: gives the training data for a run that starts at a given epoch.
         checkpoints: a folder that gets every finished epoch. If it holds some, training goes on.
+        validation: a callback that adds scores to each epoch's logs, in place of `validation_data`.
         fit_options: passed on to `model.fit`.
 
     Returns:
@@ -61,7 +63,7 @@ def fit(
                 batches_from(first),
                 initial_epoch=first,
                 epochs=epochs,
-                callbacks=[StopOnDivergence(), saved, *callbacks],
+                callbacks=[StopOnDivergence(), *filter(None, [validation]), saved, *callbacks],
                 **{"shuffle": False, **fit_options},
             )
         saved.restore_best(model)

@@ -1,18 +1,14 @@
 """A folder belongs to one run: the one whose settings its run.json holds."""
 
 import json
-import platform
 import shutil
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import filelock
-import keras
 
-import keras_densenet
 from keras_densenet.errors import InputError
 from keras_densenet.files import PARTIAL_PREFIX, read_json, write_json
 
@@ -77,15 +73,3 @@ def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
         elif old != new:
             found.append(f"{name} is {old} there and {new} here")
     return found
-
-
-def provenance() -> dict[str, Any]:
-    """The backend and the versions that a result was obtained with."""
-    backend = keras.backend.backend()
-    versions = {
-        "python": platform.python_version(),
-        "keras-densenet": keras_densenet.__version__,
-        "keras": keras.version(),
-        backend: sys.modules[backend].__version__,
-    }
-    return {"backend": backend, "versions": versions}

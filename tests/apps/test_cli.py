@@ -5,6 +5,7 @@ import sys
 
 import keras
 import pytest
+import tensorflow as tf
 from PIL import Image
 
 import sort_of_clevr as soc
@@ -57,9 +58,12 @@ def test_evaluate_repeats_the_runs_test_scores(command, finished_run):
 
 def test_ask_gives_the_models_answer(command, finished_run, trained_vqa, scene):
     question = "What shape is the object closest to the GREY one?"
-    _, out, _ = command("ask", finished_run / "model.keras", "scene.png", question, "--json")
+    _, out, _ = command(
+        "ask", finished_run / "model.keras", "scene.png", question, "--json", "--explain", "--out", "why"
+    )
     expected = trained_vqa.predict_on_batch(scene)[0, 3 * 6 + 4]
     assert json.loads(out) == {
+        "explanation": "why/scene.png",
         "answer": soc.ANSWERS[expected.argmax()],
         "probability": pytest.approx(expected.max(), abs=1e-5),
     }
@@ -88,6 +92,25 @@ def test_a_pickle_with_ternary_questions_trains_and_is_evaluated_and_asked(comma
         )[0]
         == 0
     )
+
+
+@pytest.mark.once
+def test_a_finetuned_model_is_evaluated_explained_and_exported(command, tmp_path, photo_folder, tiny_weights):
+    options = ("--weights", tiny_weights, "--image-size", 32, "--epochs", 2, "--out", "run")
+    status, out, messages = command("finetune", photo_folder, *options)
+    assert status == 0 and "$blue^$" in out and "epoch 2/2" in messages and "Going on" not in messages
+    scores = json.loads(command("evaluate", "run/model.keras", "--data", photo_folder, "--json")[1])
+    assert [sum(row) for row in scores["confusion"]] == [8, 16]
+
+    twins = [photo_folder / name / "0.png" for name in ("red", "$blue^$")]
+    _, out, _ = command(
+        "classify", *twins, "--model", "run/model.keras", "--explain", "--out", "why", "--json"
+    )
+    assert [image["explanation"] for image in json.loads(out)] == ["why/0.png", "why/0-2.png"]
+    assert len(list((tmp_path / "why").iterdir())) == 2
+    assert command("export", "run/model.keras", "--out", "served")[0] == 0
+    named = tf.saved_model.load("served").signatures["labels"](indices=tf.constant([0, 1]))["labels"]
+    assert named.numpy().tolist() == [b"$blue^$", b"red"]
 
 
 @pytest.mark.once
@@ -133,7 +156,10 @@ def test_classify_finishes_the_rest_and_prints_names_as_text(command, tmp_path, 
         ("tune --listen 8470", "host:port"),
         ("tune --join 127.0.0.1:8470", "--out"),
         ("evaluate gone.keras", "does not exist"),
-        ("evaluate {classifier}", "answers no questions"),
+        ("evaluate {classifier}", "Give --data"),
+        ("finetune gone", "does not exist"),
+        ("finetune . --image-size 8", "image_size must be"),
+        ("classify a.png --out pictures", "--explain"),
         ("classify a.png --model {vqa}", "not an image classifier"),
         ("ask {vqa} gone.png what_shape_is_the_red_object", "gone.png"),
         ("generate --out data.zip", ".npz"),

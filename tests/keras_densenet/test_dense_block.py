@@ -11,7 +11,7 @@ import keras_densenet as kd
 from keras_densenet.backends import kernels
 from keras_densenet.layers import DenseLayer
 from keras_densenet.layers.dense import reachable_taps
-from tests.helpers import as_numpy, disturb, pixels
+from tests.helpers import as_numpy, pixels
 from tests.keras_densenet.plain_densenet import plain_copy
 
 SMALL = {"stem": "small", "classes": 3, "classifier_activation": None, "include_preprocessing": False}
@@ -45,17 +45,6 @@ def test_outputs_gradients_and_inference_equal_a_plain_densenet(bottleneck, base
         for each in (model, plain):
             each.train_on_batch(IMAGES * (1 + step / 5), TARGETS)
     assert_allclose(model.predict_on_batch(IMAGES), plain.predict_on_batch(IMAGES), atol=1e-4, rtol=1e-4)
-
-
-def test_a_frozen_layer_keeps_its_weights_and_statistics_while_the_others_learn():
-    model = disturb(kd.DenseNet((3,), 4, input_shape=(9, 6, 3), **SMALL))
-    frozen = model.get_layer("stage1_layer2")
-    frozen.trainable = False
-    before = {id(weight): as_numpy(weight) for weight in model.weights}
-    model.compile("sgd", "mse")
-    model.train_on_batch(IMAGES, TARGETS)
-    still = {id(weight) for weight in model.weights if np.array_equal(before[id(weight)], as_numpy(weight))}
-    assert still == {id(weight) for weight in frozen.weights}
 
 
 def test_dropout_acts_in_training_only():

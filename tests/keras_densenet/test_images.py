@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import keras_densenet as kd
-from keras_densenet import images
+from keras_densenet import classification, images
 from keras_densenet.images import centre_crop, read_image
 from tests.helpers import pixels
 
@@ -45,6 +45,16 @@ def test_files_as_people_save_them_give_the_clean_picture(tmp_path):
     assert_array_equal(read(Image.new("P", (2, 2)), "clear.gif", transparency=0), 255)
 
 
+@pytest.mark.parametrize(("size", "decoded"), [((3000, 2200), (1100, 1500)), ((3003, 2201), (2201, 3003))])
+def test_a_large_jpeg_decoded_at_a_fraction_gives_the_same_crop(tmp_path, size, decoded):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    PICTURE.resize(size, Image.Resampling.BICUBIC).save(tmp_path / "large.jpg", exif=exif)
+    assert read_image(tmp_path / "large.jpg", 224).size == decoded
+    whole = np.asarray(centre_crop(read_image(tmp_path / "large.jpg"), 224, 224), int)
+    assert np.abs(images.read_pixels(tmp_path / "large.jpg", (224, 224, 3)) - whole).mean() < 0.5
+
+
 def test_an_image_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(images, "MAX_PIXELS", 1999)
     PICTURE.save(tmp_path / "big.png")
@@ -52,7 +62,8 @@ def test_an_image_past_the_limit_is_refused(tmp_path, monkeypatch):
         read_image(tmp_path / "big.png")
 
 
-def test_classify_names_bad_files_and_keeps_order_across_batches(tmp_path, classifier):
+def test_classify_names_bad_files_and_keeps_order_across_batches(tmp_path, classifier, monkeypatch):
+    monkeypatch.setattr(classification, "MOST_IN_BATCH", 4)
     paths = [tmp_path / f"{index}.png" for index in range(11)]
     for index, path in enumerate(paths):
         Image.fromarray((pixels(40, 50, 3) * index / 10).astype("uint8")).save(path)

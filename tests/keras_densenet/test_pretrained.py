@@ -5,42 +5,9 @@ import safetensors.numpy
 from numpy.testing import assert_allclose
 
 import keras_densenet as kd
-from tests.helpers import pixels
+from tests.helpers import made_checkpoint, pixels
 
 TINY = {"blocks": (2, 2), "growth_rate": 4, "classes": 5, "input_shape": (32, 32, 3)}
-
-
-def made_checkpoint(blocks, growth_rate, classes=1000):
-    """Random tensors under timm's keys. Every consumer gets statistics of its own."""
-    random, tensors = np.random.default_rng(0), {}
-
-    def norm(key, channels):
-        for part, low in (("weight", -0.5), ("bias", -0.5), ("running_mean", -0.5), ("running_var", 0.5)):
-            tensors[f"features.{key}.{part}"] = 1.5 * random.random(channels, "float32") + low
-
-    def conv(key, outputs, inputs, size):
-        values = random.random((outputs, inputs, size, size), "float32") - 0.5
-        tensors[f"features.{key}.weight"] = values * (3 / size / inputs**0.5)
-
-    channels = 2 * growth_rate
-    conv("conv0", channels, 3, 7)
-    norm("norm0", channels)
-    for stage, depth in enumerate(blocks, 1):
-        for index in range(1, depth + 1):
-            key = f"denseblock{stage}.denselayer{index}"
-            norm(f"{key}.norm1", channels)
-            conv(f"{key}.conv1", 4 * growth_rate, channels, 1)
-            norm(f"{key}.norm2", 4 * growth_rate)
-            conv(f"{key}.conv2", growth_rate, 4 * growth_rate, 3)
-            channels += growth_rate
-        if stage < len(blocks):
-            norm(f"transition{stage}.norm", channels)
-            conv(f"transition{stage}.conv", channels // 2, channels, 1)
-            channels //= 2
-    norm("norm5", channels)
-    tensors["classifier.weight"] = random.random((classes, channels), "float32") - 0.5
-    tensors["classifier.bias"] = random.random(classes, "float32")
-    return tensors
 
 
 def torch_logits(tensors, blocks, images):

@@ -1,0 +1,70 @@
+"""`keras-densenet evaluate`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+from apps.options import AsJson, ImageFolder, LabelColumns, LabelSeparator
+from apps.runtime import import_quietly, running
+from apps.terminal import show_accuracy, show_class_scores, show_json
+
+
+def evaluate(
+    model: Annotated[
+        Path | None, Argument(metavar="[MODEL]", help="A .keras file.", show_default="the shipped model")
+    ] = None,
+    data: Annotated[
+        Path | None,
+        Option(
+            help="For a classifier, a folder or a CSV file, as for `finetune`. Else an .npz or a pickle.",
+            show_default="generated scenes",
+        ),
+    ] = None,
+    split: Annotated[
+        Literal["train", "validation", "test"] | None,
+        Option(help="The part of the data.", show_default="test, if there is one"),
+    ] = None,
+    seed: Annotated[int, Option(help="Decides the scenes. A run's own seed repeats its metrics.json.")] = 0,
+    as_json: AsJson = False,
+    label_column: LabelColumns = None,
+    label_separator: LabelSeparator = None,
+    image_folder: ImageFolder = None,
+) -> None:
+    """Score a model: on Sort-of-CLEVR by family and subtype, or a classifier on your images by class."""
+    with running(needs_tensorflow=False):
+        import keras_densenet as kd
+        from keras_densenet.files import load_model
+        from keras_densenet.inspection import is_classifier
+
+        loaded = load_model(model) if model else None
+        if loaded and is_classifier(loaded):
+            if data is None:
+                raise kd.InputError(
+                    f"{model} is a classifier. Give --data, a folder or a CSV file of images."
+                )
+            scores = kd.evaluate(
+                loaded, data, split, kd.Columns(label_column or (), label_separator, image_folder)
+            )
+            show, split_name = show_class_scores, scores["split"]
+        else:
+            scores = _on_scenes(loaded, data, split or "test", seed)
+            show, split_name = show_accuracy, split or "test"
+        if as_json:
+            show_json(scores)
+        else:
+            show(split_name, scores)
+
+
+def _on_scenes(model: Any, data: Path | None, split: str, seed: int) -> dict[str, Any]:
+    import_quietly("tensorflow")
+    import sort_of_clevr as soc
+    from sort_of_clevr.accuracy import task_of
+    from sort_of_clevr.recipes import EVALUATION_BATCH_SIZE
+
+    model = model or soc.pretrained_model()
+    if data:
+        return soc.evaluate(model, soc.read_dataset(data, split, EVALUATION_BATCH_SIZE))
+    return soc.evaluate(
+        model, soc.dataset(split, EVALUATION_BATCH_SIZE, seed, augment=False, **task_of(model))
+    )

@@ -1,0 +1,134 @@
+"""A fine-tuning run, from image files to a folder of results."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_densenet import training
+from keras_densenet.errors import InputError
+from keras_densenet.figures import draw_curves
+from keras_densenet.files import PathLike, read_json, save_model, write_json
+from keras_densenet.finetuning.batches import Batches
+from keras_densenet.finetuning.confusion import draw_confusion
+from keras_densenet.finetuning.listing import Listing
+from keras_densenet.finetuning.objective import Objective
+from keras_densenet.finetuning.scoring import predict, score
+from keras_densenet.finetuning.settings import Finetuning
+from keras_densenet.finetuning.sources import check_readable, read_listing
+from keras_densenet.finetuning.tables import Columns
+from keras_densenet.training.checkpoints import Epoch, best_epoch
+
+WARMUP_SHARE = 0.1
+WEIGHT_DECAY = 0.01
+
+
+def finetune(
+    data: PathLike,
+    out: PathLike,
+    *,
+    columns: Columns | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+    announce: Callable[[str], None] = lambda message: None,
+    verbose: int | str = "auto",
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train a classifier on a folder or a CSV file, and write the results. Returns what metrics.json holds.
+
+    Called again with the same images, settings and folder, it goes on from the last finished epoch.
+
+    Args:
+        columns: how to read a CSV file, where its content leaves that open.
+        announce: told what is about to be trained.
+        settings: fields of `Finetuning`, such as `image_size` or `weights`.
+    """
+    plan, folder, listing = Finetuning(**settings), Path(out), read_listing(data, columns)
+    if folder.resolve().is_relative_to(listing.source.resolve()):
+        raise InputError(
+            f"{folder} lies inside {data}, where it would count as a class. Name a folder outside."
+        )
+    listing.check_classes()
+    listing = listing.with_validation(plan.validation_share, plan.seed)
+    # metrics.json is written last, so it marks a finished run.
+    if not (folder / "metrics.json").exists():
+        check_readable([each for examples in listing.splits.values() for each in examples], plan.image_size)
+    model = plan.build_model(listing.classes, listing.multi_label)
+    with training.claim_folder(folder, "finetune", asdict(plan) | {"data_sha256": listing.digest()}):
+        if not (folder / "metrics.json").exists():
+            sizes = ", ".join(f"{len(examples):,} {split}" for split, examples in listing.splits.items())
+            announce(
+                f"Training {plan.model} on {len(listing.classes):,} classes in {folder}. Images: {sizes}"
+            )
+            objective = Objective(listing, plan.class_weights)
+            history = _fit(
+                model, plan, listing, objective, folder / "checkpoints", callbacks=callbacks, verbose=verbose
+            )
+            _write_results(folder, plan, listing, model, objective, history)
+        shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+        return read_json(folder / "metrics.json")
+
+
+def _fit(
+    model: keras.Model,
+    plan: Finetuning,
+    listing: Listing,
+    objective: Objective,
+    checkpoints: Path,
+    **options: Any,
+) -> list[Epoch]:
+    """Each phase starts from the best epoch so far, and the best of all is left in the model."""
+    batches = Batches(listing.splits["train"], listing.classes, plan)
+    history: list[Epoch] = []
+    for phase, epochs, rate in plan.phases():
+        for layer in model.layers[:-1]:
+            layer.trainable = phase == "all"
+        schedule = training.warmup_cosine(rate, 0, len(epochs) * batches.steps, WARMUP_SHARE)
+        optimizer = keras.optimizers.Adam(schedule, weight_decay=WEIGHT_DECAY)
+        optimizer.exclude_from_weight_decay(
+            [weight for weight in model.trainable_weights if weight.ndim == 1]
+        )
+        model.compile(optimizer, objective.loss, metrics=[objective.metric()])
+        before = model.get_weights()
+        history += training.fit(
+            model,
+            batches.epochs_from,
+            initial_epoch=epochs.start,
+            epochs=epochs.stop,
+            steps_per_epoch=batches.steps,
+            monitor=objective.monitor,
+            validation=objective,
+            checkpoints=checkpoints / phase,
+            **options,
+        )
+        if best_epoch(history, objective.monitor)["epoch"] <= epochs.start:
+            model.set_weights(before)
+    for layer in model.layers:
+        layer.trainable = True
+    return history
+
+
+def _write_results(
+    folder: Path,
+    plan: Finetuning,
+    listing: Listing,
+    model: keras.Model,
+    objective: Objective,
+    history: list[Epoch],
+) -> None:
+    best = best_epoch(history, objective.monitor)["epoch"]
+    save_model(model, folder / "model.keras")
+    draw_curves(folder / "curves.png", history, [objective.accuracy], best)
+    scored = [split for split in ("validation", "test") if split in listing.splits]
+    scores: dict[str, Any] = {split: score(model, *predict(model, listing.splits[split])) for split in scored}
+    draw_confusion(folder / "confusion.png", scores[scored[-1]], f"The {scored[-1]} images")
+    results: dict[str, Any] = {
+        **scores,
+        "labels": listing.classes,
+        "multi_label": listing.multi_label,
+        "training_images": len(listing.splits["train"]),
+        **training.summary(model, history, objective.monitor, asdict(plan)),
+    }
+    write_json(folder / "metrics.json", results)
