@@ -5,6 +5,14 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
+from apps.distributing import (
+    Coordinator,
+    Distribute,
+    Processes,
+    ProcessId,
+    chosen_devices,
+    leaving_job_on_failure,
+)
 from apps.options import ImageFolder, LabelColumns, LabelSeparator, Precision, RunFolder, given
 from apps.runtime import new_run_folder, running
 from apps.terminal import note, say, show_class_scores
@@ -46,6 +54,10 @@ def finetune(
     label_column: LabelColumns = None,
     label_separator: LabelSeparator = None,
     image_folder: ImageFolder = None,
+    distribute: Distribute = False,
+    coordinator: Coordinator = None,
+    processes: Processes = 1,
+    process_id: ProcessId = 0,
 ) -> None:
     """Train a classifier on your own images, from ImageNet weights."""
     folder = out or new_run_folder("finetune")
@@ -63,10 +75,11 @@ def finetune(
         precision=precision,
         seed=seed,
     )
-    with running(resumable_in=folder, needs_tensorflow=False):
+    with leaving_job_on_failure(coordinator), running(resumable_in=folder, needs_tensorflow=False):
         import keras_densenet as kd
         from apps.progress import TrainingProgress, progress_bar
 
+        devices = chosen_devices(distribute, coordinator, processes, process_id)
         with progress_bar() as bar:
             results = kd.finetune(
                 data,
@@ -75,9 +88,12 @@ def finetune(
                 callbacks=[TrainingProgress(bar, epochs or kd.Finetuning.epochs)],
                 announce=note,
                 verbose=0,
+                devices=devices,
                 weights=None if weights.lower() == "none" else weights,
                 **settings,
             )
+        if not devices.leads:
+            return
         split = "test" if "test" in results else "validation"
         show_class_scores(split, results[split])
         say(f"That is epoch {results['best_epoch']}, the best on validation.")

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from typer import Argument, BadParameter, Exit, Option
 
 from apps.options import AsJson, Explain, ExplainFolder, ModelFile, explanation_folder, given
-from apps.runtime import native_stderr_silenced, running
+from apps.runtime import native_output_silenced, running
 from apps.terminal import complain, say, show_json
 
 
@@ -64,6 +64,6 @@ def export(
         from keras_densenet.files import load_model
 
         source = load_model(model)
-        with native_stderr_silenced():
+        with native_output_silenced():
             difference = kd.export(source, out, format)
         say(f"Wrote {out}. Its outputs are within {difference:.1e} of the model's.")

@@ -68,9 +68,8 @@ class TrainingProgress(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         left = (time.monotonic() - self._began) * (self._epochs - epoch - 1)
-        note(
-            f"{self._name()}  loss {logs['loss']:.3f}  validation {_scores(logs, 'val_')}  {clock(left)} left"
-        )
+        validated = f"  validation {scores}" if (scores := _scores(logs, "val_")) else ""
+        note(f"{self._name()}  loss {logs['loss']:.3f}{validated}  {clock(left)} left")
 
     def on_train_end(self, logs: Any = None) -> None:
         self._bar.remove_task(self._task)

@@ -29,6 +29,7 @@ def running(resumable_in: Path | None = None, needs_tensorflow: bool = True) -> 
         if needs_tensorflow:
             import_quietly("tensorflow")
         from keras_densenet import DenseNetError
+        from keras_densenet.backends import is_out_of_memory
 
         try:
             with _insistent_interrupts():
@@ -37,8 +38,10 @@ def running(resumable_in: Path | None = None, needs_tensorflow: bool = True) -> 
             raise
         except (DenseNetError, OSError) as error:
             _fail(error)
-        except MemoryError:
-            _fail("Out of memory. Try a smaller batch or model.")
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            _fail("Out of memory. Try a smaller batch, image or model.")
     except KeyboardInterrupt:
         note(
             "Interrupted."
@@ -79,8 +82,10 @@ def _fail(problem: object) -> NoReturn:
 def import_quietly(module: str) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        with native_stderr_silenced():
+        with native_output_silenced():
             importlib.import_module(module)
     except ModuleNotFoundError as error:
         missing = (error.name or "").partition(".")[0]
@@ -91,14 +96,14 @@ def import_quietly(module: str) -> None:
 
 
 @contextmanager
-def native_stderr_silenced() -> Iterator[None]:
+def native_output_silenced(descriptor: int = 2) -> Iterator[None]:
     """TensorFlow's libraries write to the descriptor as they load, before they read any log level."""
     sys.stderr.flush()
-    original = os.dup(2)
+    original = os.dup(descriptor)
     try:
         with Path(os.devnull).open("w") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
+            os.dup2(nowhere.fileno(), descriptor)
         yield
     finally:
-        os.dup2(original, 2)
+        os.dup2(original, descriptor)
         os.close(original)

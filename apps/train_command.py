@@ -5,6 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
+from apps.distributing import (
+    Coordinator,
+    Distribute,
+    Processes,
+    ProcessId,
+    chosen_devices,
+    leaving_job_on_failure,
+)
 from apps.options import DataFile, ImageSize, Precision, Preset, RunFolder, Seed, Ternary, TrainScenes, given
 from apps.runtime import new_run_folder, running
 from apps.terminal import note, say, show_accuracy
@@ -42,13 +50,18 @@ def train(
     dilation_base: Annotated[int | None, Option(help="Layer i of a stage has the rate base ** i.")] = None,
     dropout: Annotated[float | None, Option(help="The rate after each convolution.")] = None,
     precision: Precision = None,
+    distribute: Distribute = False,
+    coordinator: Coordinator = None,
+    processes: Processes = 1,
+    process_id: ProcessId = 0,
 ) -> None:
     """Train a model on Sort-of-CLEVR and test its best epoch. The preset fills in what you leave out."""
     folder = out or new_run_folder("train")
-    with running(resumable_in=folder):
+    with leaving_job_on_failure(coordinator), running(resumable_in=folder):
         import sort_of_clevr as soc
         from apps.progress import TrainingProgress, progress_bar
 
+        devices = chosen_devices(distribute, coordinator, processes, process_id)
         changes = given(
             preset=preset,
             model=model,
@@ -74,7 +87,10 @@ def train(
         note_missing_symmetries(recipe)
         with progress_bar() as bar:
             heading = f"Training {recipe.preset} {model} on {recipe.train_scenes:,} scenes, in {folder}"
-            results = soc.train(recipe, folder, [TrainingProgress(bar, recipe.epochs, heading)], verbose=0)
+            progress = TrainingProgress(bar, recipe.epochs, heading)
+            results = soc.train(recipe, folder, [progress], verbose=0, devices=devices)
+        if not devices.leads:
+            return
         show_accuracy("test", results["test"])
         say(f"That is epoch {results['best_epoch']}, the best on validation.")
         say(f"In {folder}: model.keras, metrics.json, curves.png, samples.png")

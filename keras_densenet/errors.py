@@ -21,6 +21,10 @@ class ExportError(DenseNetError, RuntimeError):
     """An export could not be written, or did not match its model."""
 
 
+class WriteError(DenseNetError, OSError):
+    """A full disk, or a place that cannot be written to."""
+
+
 def check_integer(name: str, value: object, low: int = 1, high: float = math.inf) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
         bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high:,}"

@@ -46,7 +46,9 @@ def export(model: keras.Model, path: PathLike, format: str = "saved_model") -> f
     except (DenseNetError, OSError):
         raise
     except Exception as error:  # The converters raise errors of many kinds.
-        raise ExportError(f"The {format} export failed: {first_line(error)}. Nothing was written.") from error
+        raise ExportError(
+            f"The {format} export failed: {first_line(error, 500)}. Nothing was written."
+        ) from error
     return difference
 
 
@@ -54,7 +56,9 @@ def _float32_copy(model: keras.Model) -> keras.Model:
     def in_float32(layer: keras.Layer) -> keras.Layer:
         return type(layer).from_config(layer.get_config() | {"dtype": "float32"})
 
-    copy = keras.models.clone_model(model, clone_function=in_float32, recursive=True)
+    copy = keras.models.clone_model(
+        inspection.as_functional(model), clone_function=in_float32, recursive=True
+    )
     copy.set_weights(model.get_weights())
     return copy
 

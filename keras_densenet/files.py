@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from typing import Any, TypeAlias
 
 import keras
 
-from keras_densenet.errors import InputError, first_line
+from keras_densenet.errors import InputError, WriteError, first_line
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -22,17 +21,24 @@ PARTIAL_PREFIX = ".partial-"
 def atomically(path: PathLike) -> Iterator[Path]:
     """Yield a draft's path. What is written there, file or folder, becomes `path` if nothing fails."""
     path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=PARTIAL_PREFIX, dir=path.parent))
+    with writing_to(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.parent) as scratch:
+            draft = Path(scratch, path.name)
+            yield draft
+            for file in filter(Path.is_file, Path(scratch).rglob("*")):
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
+            draft.replace(path)
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """The system's errors name a draft, or no file at all. This names the one that the user knows."""
     try:
-        draft = scratch / path.name
-        yield draft
-        for file in filter(Path.is_file, scratch.rglob("*")):
-            with file.open("rb+") as written:
-                os.fsync(written.fileno())
-        draft.replace(path)
-    finally:
-        shutil.rmtree(scratch)
+        yield
+    except OSError as error:
+        raise WriteError(f"Cannot write {path}: {error.strerror or first_line(error)}.") from error
 
 
 def check_absent(path: PathLike) -> None:
@@ -48,7 +54,7 @@ def write_json(path: PathLike, content: object) -> None:
 def read_json(path: PathLike) -> Any:
     try:
         return json.loads(Path(path).read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {first_line(error)}.") from error
 
 

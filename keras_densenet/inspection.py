@@ -67,9 +67,7 @@ def image_shape(model: keras.Model) -> tuple[int, ...]:
 
 
 def as_functional(model: keras.Model) -> keras.Model:
-    """The graph of a `Sequential`, which Keras's graph tools do not take."""
-    return (
-        keras.Model(model.inputs[0], model.outputs[0], name=model.name)
-        if isinstance(model, keras.Sequential)
-        else model
-    )
+    """The bare graph. Keras's graph tools take no `Sequential`, and fail on a loss that it cannot save."""
+    if isinstance(model, keras.Sequential):
+        return keras.Model(model.inputs[0], model.outputs[0], name=model.name)
+    return keras.Model(model.input, model.output, name=model.name) if model.compiled else model

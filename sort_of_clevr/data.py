@@ -35,11 +35,11 @@ class Split(Passes):
         asked = question_indices(self.count, questions_per_family, ternary, self._question_key)
         self._asked = tf.cast(asked, tf.uint8)
 
-    def examples(self, indices: Tensor, key: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def examples(self, indices: Tensor, key: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         scenes = self.scenes.take(indices)
         if self.augment:
             scenes = scene_ops.augment(scenes, key)
-        questions = self.questions(indices)
+        scenes, questions = scenes.take(rows), self.questions(tf.gather(indices, rows))
         return render(scenes), questions, answer(scenes, questions)
 
     def questions(self, indices: Tensor) -> Tensor:

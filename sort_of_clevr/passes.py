@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from keras_densenet.backends import Tensor, reserve_gpus_for_keras
+from keras_densenet.backends import ONE_DEVICE, Devices, Tensor, reserve_gpus_for_keras
 from keras_densenet.errors import check_choice, check_integer
 from keras_densenet.training import MAX_SEED
 from sort_of_clevr.scenes import random_permutations, subkey
@@ -36,16 +36,22 @@ class Passes(ABC):
         self.augment = False
 
     @abstractmethod
-    def examples(self, indices: Tensor, key: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The images, questions and answers of some scenes. `key` decides their symmetries."""
+    def examples(self, indices: Tensor, key: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The images, questions and answers of some `rows` of a batch of scenes.
+
+        `key` decides the batch's symmetries.
+        """
 
     def epoch(self, number: Tensor) -> tf.data.Dataset:
         """One pass over the scenes. Its order and symmetries depend on `number` and the seed alone."""
         return self._batches(tf.data.Dataset.from_tensors(tf.cast(number, tf.int64)), self.steps)
 
-    def epochs_from(self, first: int) -> tf.data.Dataset:
-        """Passes without end, so that a resumed run sees the batches an unbroken one would."""
-        return self._batches(tf.data.Dataset.counter(first), tf.data.INFINITE_CARDINALITY)
+    def epochs_from(self, first: int, devices: Devices = ONE_DEVICE) -> tf.data.Dataset:
+        """Passes without end, so that a resumed run sees the batches an unbroken one would.
+
+        Each process makes its own rows of a batch. A pass's last batch is filled up until it divides.
+        """
+        return self._batches(tf.data.Dataset.counter(first), tf.data.INFINITE_CARDINALITY, devices)
 
     def next_epoch(self) -> tf.data.Dataset:
         """One pass, and the following one each time that it is iterated."""
@@ -56,19 +62,24 @@ class Passes(ABC):
             passes = tf.Variable(-1, dtype=tf.int64)
         return self._batches(tf.data.Dataset.range(1).map(lambda _: passes.assign_add(1)), self.steps)
 
-    def _batches(self, epochs: tf.data.Dataset, cardinality: int) -> tf.data.Dataset:
-        batches = epochs.flat_map(self._plan).map(self._batch, num_parallel_calls=2)
+    def _batches(
+        self, epochs: tf.data.Dataset, cardinality: int, devices: Devices = ONE_DEVICE
+    ) -> tf.data.Dataset:
+        plans = epochs.flat_map(lambda epoch: self._plan(epoch, devices))
+        batches = plans.map(lambda indices, key: self._batch(indices, key, devices), num_parallel_calls=2)
         return batches.apply(tf.data.experimental.assert_cardinality(cardinality)).prefetch(2)
 
-    def _plan(self, epoch: Tensor) -> tf.data.Dataset:
+    def _plan(self, epoch: Tensor, devices: Devices) -> tf.data.Dataset:
         """The scene indices and the random key of each batch."""
         key = subkey(self._epoch_key, epoch)
         order = random_permutations((self.count,), subkey(key, 0)) if self.shuffle else tf.range(self.count)
+        order = tf.gather(order, tf.range(devices.rounded_up(self.count)) % self.count)
         return tf.data.Dataset.range(self.steps).map(
             lambda step: (order[step * self.batch_size : (step + 1) * self.batch_size], subkey(key, step + 1))
         )
 
-    def _batch(self, indices: Tensor, key: Tensor) -> Batch:
-        images, questions, answers = self.examples(indices, key)
+    def _batch(self, indices: Tensor, key: Tensor, devices: Devices) -> Batch:
+        rows = tf.reshape(tf.range(tf.size(indices)), (devices.processes, -1))[devices.process]
+        images, questions, answers = self.examples(indices, key, rows)
         inputs = {"image": tf.cast(images, tf.float32), "questions": tf.cast(questions, tf.float32)}
         return inputs, tf.cast(answers, tf.int32)

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 
 from keras_densenet.files import PathLike, read_json
-from keras_densenet.training import claim_folder, epochs_done
+from keras_densenet.training import CHECKPOINTS, claim_folder, epochs_done, is_finished, read_results
 from sort_of_clevr.comparison import write_comparison
 from sort_of_clevr.protocols import Protocol
 from sort_of_clevr.recipes import EVALUATION_BATCH_SIZE, Recipe
@@ -35,14 +35,14 @@ def reproduce(
     folder = Path(out)
     folders = {run: folder / run.model / f"seed-{run.seed}" for run in protocol.runs()}
     with claim_folder(folder, "reproduce", asdict(protocol)):
-        left = {run: own for run, own in folders.items() if not (own / "metrics.json").exists()}
+        left = {run: own for run, own in folders.items() if not is_finished(own)}
         if left:
             announce(len(left), _expected_seconds(left))
         for run, own in left.items():
             train(run, own, callbacks(run), verbose=0)
             keras.utils.clear_session()
         if not (folder / "results.json").exists():
-            write_comparison(folder, protocol, [read_json(own / "metrics.json") for own in folders.values()])
+            write_comparison(folder, protocol, [read_results(own) for own in folders.values()])
         return read_json(folder / "results.json")
 
 
@@ -52,7 +52,7 @@ def _expected_seconds(runs: dict[Recipe, Path]) -> float:
     total = 0.0
     for run, own in runs.items():
         start, step, evaluation = timed[run.model]
-        epochs = run.epochs - epochs_done(own / "checkpoints")
+        epochs = run.epochs - epochs_done(own / CHECKPOINTS)
         evaluated = (epochs * run.validation_scenes + run.test_scenes) / EVALUATION_BATCH_SIZE
         total += start + epochs * run.steps_per_epoch * step + evaluated * evaluation
     return total

@@ -1,16 +1,17 @@
 """A training run, from a recipe to a folder of results."""
 
-import shutil
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import keras
 
 from keras_densenet import training
+from keras_densenet.backends import ONE_DEVICE, Devices
 from keras_densenet.figures import draw_curves
-from keras_densenet.files import PathLike, read_json, save_model, write_json
+from keras_densenet.files import PathLike, save_model
 from keras_densenet.training.checkpoints import Epoch, best_epoch
 from sort_of_clevr.accuracy import evaluate
 from sort_of_clevr.questions import FAMILIES, families
@@ -20,7 +21,9 @@ from sort_of_clevr.sheets import draw_answer_sheet
 MONITOR = "val_relational"
 
 
-def fit(model: keras.Model, recipe: Recipe, data: Any = None, **options: Any) -> list[Epoch]:
+def fit(
+    model: keras.Model, recipe: Recipe, data: Any = None, devices: Devices = ONE_DEVICE, **options: Any
+) -> list[Epoch]:
     """Compile and train a model by a recipe, with one whole schedule over the epochs to be run.
 
     `data`, if given, replaces the recipe's training scenes. `options` go to `training.fit`.
@@ -31,10 +34,14 @@ def fit(model: keras.Model, recipe: Recipe, data: Any = None, **options: Any) ->
     if data is None:
         scenes = recipe.split("train")
         options.setdefault("steps_per_epoch", scenes.steps)
-    steps = options.get("steps_per_epoch") or len(data)
-    recipe.compile(model, steps * (options["epochs"] - options["initial_epoch"]))
+    steps = (options.get("steps_per_epoch") or len(data)) * (options["epochs"] - options["initial_epoch"])
     return training.fit(
-        model, scenes.epochs_from if data is None else lambda _: data, monitor=MONITOR, **options
+        model,
+        partial(recipe.compile, steps=steps),
+        lambda first: scenes.epochs_from(first, devices) if data is None else data,
+        monitor=MONITOR,
+        devices=devices,
+        **options,
     )
 
 
@@ -47,32 +54,36 @@ def train(
     out: PathLike,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     verbose: int | str = "auto",
+    devices: Devices = ONE_DEVICE,
 ) -> dict[str, Any]:
     """Train, test the best validation epoch and write the results. Returns what metrics.json holds.
 
     Called again with the same recipe and folder, it goes on from the last finished epoch.
+
+    Args:
+        devices: `keras_densenet.all_devices()`, to share each batch among them.
     """
-    folder = Path(out)
+    devices.check_batch_size(recipe.batch_size)
     model = recipe.build_model()  # Before the folder is made, since it may refuse the settings.
-    with training.claim_folder(folder, "train", asdict(recipe) | {"data_sha256": recipe.data_digest}):
-        # metrics.json is written last, so it marks a finished run.
-        if not (folder / "metrics.json").exists():
-            history = fit(
-                model, recipe, checkpoints=folder / "checkpoints", callbacks=callbacks, verbose=verbose
-            )
-            _write_results(folder, recipe, model, history)
-        shutil.rmtree(folder / "checkpoints", ignore_errors=True)
-        return read_json(folder / "metrics.json")
+    return training.run(
+        Path(out),
+        "train",
+        asdict(recipe) | {"data_sha256": recipe.data_digest},
+        devices,
+        lambda saved: fit(
+            model, recipe, None, devices, checkpoints=saved, callbacks=callbacks, verbose=verbose
+        ),
+        partial(_report, Path(out), recipe, model),
+    )
 
 
-def _write_results(folder: Path, recipe: Recipe, model: keras.Model, history: list[Epoch]) -> None:
+def _report(folder: Path, recipe: Recipe, model: keras.Model, history: list[Epoch]) -> dict[str, Any]:
     best, test = best_epoch(history, MONITOR), recipe.split("test").epoch(0)
     save_model(model, folder / "model.keras")
     draw_curves(folder / "curves.png", history, families(recipe.ternary), best["epoch"])
     draw_answer_sheet(folder / "samples.png", model, next(iter(test)))
-    results = {
+    return {
         "test": evaluate(model, test),
         "validation": validation_scores(best),
         **training.summary(model, history, MONITOR, asdict(recipe)),
     }
-    write_json(folder / "metrics.json", results)

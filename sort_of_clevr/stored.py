@@ -54,11 +54,12 @@ class StoredSplit(Passes):
         else:
             self._images, self._answers = tf.constant(part.images), tf.constant(part.answers)
 
-    def examples(self, indices: Tensor, key: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        questions = tf.gather(self._questions, indices)
+    def examples(self, indices: Tensor, key: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        own = tf.gather(indices, rows)
+        questions = tf.gather(self._questions, own)
         if not self.augment:
-            return tf.gather(self._images, indices), questions, tf.gather(self._answers, indices)
-        scenes = scene_ops.augment(self._scenes.take(indices), key)
+            return tf.gather(self._images, own), questions, tf.gather(self._answers, own)
+        scenes = scene_ops.augment(self._scenes.take(indices), key).take(rows)
         return render(scenes), questions, answer(scenes, questions)
 
 

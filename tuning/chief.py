@@ -12,17 +12,11 @@ import keras_tuner
 from keras_tuner.src import protos
 from keras_tuner.src.distribute.oracle_chief import OracleServicer
 
+from keras_densenet.addresses import parse_address
 from keras_densenet.errors import DenseNetError, InputError
 from keras_densenet.processes import cause_of_exit, child_process
 
 LOOPBACK = "127.0.0.1:0"
-
-
-def parse_address(address: str) -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    if not host or not port.isdecimal() or int(port) > 65535:
-        raise InputError(f"An address has the form host:port, as in 127.0.0.1:8470, not {address!r}.")
-    return host, int(port)
 
 
 def serve(oracle: keras_tuner.Oracle, folder: Path, workers: int, address: str = LOOPBACK) -> None:

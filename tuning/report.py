@@ -54,6 +54,16 @@ def read_best(path: PathLike) -> dict[str, Any]:
     return {name: best[name] for name in ("preset", *HYPERPARAMETERS) if name in best}
 
 
+def trials_reported(folder: Path) -> int:
+    """How many trials the folder's best.json was chosen from."""
+    if not (path := folder / "best.json").exists():
+        return 0
+    best = read_json(path)
+    if not isinstance(best, dict) or not best.keys() >= {"trial", "trials", "validation", "test"}:
+        raise InputError(f"{path} is not as the search wrote it. Move it away, and it is written again.")
+    return best["trials"]
+
+
 def write_all(folder: Path, search: Search, results: list[Result]) -> None:
     winner = ranked(results)[0]
     write_table(folder, results)

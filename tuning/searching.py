@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from keras_densenet.addresses import parse_address
 from keras_densenet.errors import DenseNetError, check_integer
 from keras_densenet.files import PathLike, read_json
 from keras_densenet.training import claim_folder
@@ -38,7 +39,7 @@ def search(
     """
     check_integer("workers", workers, low=0 if listen else 1, high=MAX_WORKERS)
     if listen:
-        chief.parse_address(listen)
+        parse_address(listen)
     folder = Path(out)
     identity = {name: value for name, value in asdict(settings).items() if name != "max_trials"}
     with claim_folder(folder, "tune", identity | {"data_sha256": settings.recipe.data_digest}):
@@ -62,8 +63,6 @@ def search(
             raise DenseNetError(
                 f"All {len(results)} trials in {folder} failed. The first: {results[0]['error']}"
             )
-        if not (folder / "best.json").exists() or read_json(folder / "best.json").get("trials") != len(
-            results
-        ):
+        if report.trials_reported(folder) != len(results):
             report.write_all(folder, settings, results)
         return read_json(folder / "best.json")

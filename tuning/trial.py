@@ -1,5 +1,8 @@
 """One trial, in a process of its own: its memory is given back, and its crash ends nothing else."""
 
+import contextlib
+import errno
+import os
 import shutil
 import sys
 import time
@@ -10,13 +13,16 @@ from typing import Any
 import keras
 from tensorboard.plugins.hparams import api as hparams
 
-from keras_densenet.errors import first_line
+from keras_densenet.errors import WriteError, first_line
 from keras_densenet.files import load_model, read_json, save_model, write_json
 from keras_densenet.processes import cause_of_exit, child_process, exit_with_parent
 from keras_densenet.training.checkpoints import best_epoch
 from sort_of_clevr import runs
 from tuning.settings import Search, trial_folder
 from tuning.space import HYPERPARAMETERS
+
+# The exit status of a trial that could not write. That says nothing about its values, so it is no result.
+MACHINE_FAULT = 74
 
 
 def run_trial(folder: Path, trial_id: str, values: dict[str, Any]) -> dict[str, Any]:
@@ -28,6 +34,10 @@ def run_trial(folder: Path, trial_id: str, values: dict[str, Any]) -> dict[str, 
         environment = {"KERAS_BACKEND": keras.backend.backend()}
         with child_process("tuning.trial", (folder, trial_id), log, environment) as process:
             failed = process.wait()
+        if failed == MACHINE_FAULT:
+            raise WriteError(
+                f"Cannot write in {own}: the disk is full or read-only. Mend that, then repeat the command."
+            )
         outcome = {"error": cause_of_exit(process, log)} if failed else read_json(own / "outcome.json")
         write_json(
             own / "result.json",
@@ -84,5 +94,9 @@ if __name__ == "__main__":
     try:
         write_json(trial_folder(search_folder, own_id) / "outcome.json", _train(search_folder, own_id))
     except Exception as error:
-        traceback.print_exc()
-        sys.exit(first_line(error))
+        # TensorBoard's writer reports a full disk in words alone. The log may lie on that disk too.
+        unwritable = isinstance(error, OSError) or os.strerror(errno.ENOSPC) in str(error)
+        with contextlib.suppress(OSError):
+            traceback.print_exc()
+            print(first_line(error), file=sys.stderr, flush=True)
+        os._exit(MACHINE_FAULT if unwritable else 1)

@@ -13,10 +13,10 @@ import keras_tuner
 from keras_tuner.engine.base_tuner import BaseTuner
 from keras_tuner.engine.trial import Trial, TrialStatus
 
+from keras_densenet.addresses import parse_address
 from keras_densenet.errors import InputError
 from keras_densenet.files import PathLike
 from keras_densenet.processes import exit_with_parent
-from tuning.chief import parse_address
 from tuning.hypermodel import OBJECTIVE
 from tuning.oracles import open_oracle
 from tuning.settings import Search

@@ -1,5 +1,6 @@
 """The dense block's arithmetic in `keras.ops`. It defines what every faster kernel must compute."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -71,8 +72,12 @@ class Kernels:
     def moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Each channel's mean and biased variance over the batch."""
         wide = ops.cast(x, "float32")
-        mean = ops.mean(wide, axis=POSITIONS)
-        return mean, ops.mean(ops.square(wide - mean), axis=POSITIONS)
+        mean = self.batch_mean(ops.sum(wide, axis=POSITIONS), x)
+        return mean, self.batch_mean(ops.sum(ops.square(wide - mean), axis=POSITIONS), x)
+
+    def batch_mean(self, total: Tensor, x: Tensor) -> Tensor:
+        """From a sum over the positions of `x` to a mean over the batch, which `x` may be only a share of."""
+        return total / ops.cast(math.prod(ops.shape(x)[:-1]), "float32")
 
     def activate(self, x: Tensor, scale: Tensor, shift: Tensor, then: Step) -> Tensor:
         """Scale, shift, ReLU, and a step."""

@@ -191,9 +191,9 @@ class RecomputingKernels(Kernels, ABC):
 
     def batch_norm_gradients(self, gradient: Tensor, x: Tensor, scale: Tensor, saved: Tensors) -> Tensors:
         mean, variance = saved
-        gain, count = ops.rsqrt(variance + EPSILON), math.prod(x.shape[:-1])
+        gain = ops.rsqrt(variance + EPSILON)
         wide, standard = ops.cast(gradient, "float32"), (ops.cast(x, "float32") - mean) * gain
         to_scale, to_shift = ops.sum(wide * standard, axis=POSITIONS), ops.sum(wide, axis=POSITIONS)
         factor = gain if scale is None else gain * scale
-        to_x = factor * (wide - to_shift / count - standard * (to_scale / count))
+        to_x = factor * (wide - self.batch_mean(to_shift, x) - standard * self.batch_mean(to_scale, x))
         return ops.cast(to_x, x.dtype), to_scale, to_shift

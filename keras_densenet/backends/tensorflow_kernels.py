@@ -15,6 +15,16 @@ def _filled(x: Tensor, value: float) -> Tensor:
     return tf.constant(np.full(x.shape[-1], value, "float32"))
 
 
+def _positions(x: Tensor) -> Tensor:
+    return tf.cast(tf.size(x, tf.int64) // x.shape[-1], tf.float32)
+
+
+def _among_replicas() -> bool:
+    """Whether this device has only a share of the batch, in which case fused kernels see too little."""
+    context = tf.distribute.get_replica_context()
+    return context is not None and context.num_replicas_in_sync > 1
+
+
 class TensorFlowKernels(RecomputingKernels):
     def with_gradient(
         self, forward: Forward, backward: Backward, inputs: Tensors, constants: Tensors = ()
@@ -63,18 +73,27 @@ class TensorFlowKernels(RecomputingKernels):
         to_x, to_scale, to_shift = _fused_gradients(gradient, x, scale, identity, in_training=False)
         return to_x if from_later is None else to_x + from_later, to_scale, to_shift
 
+    def batch_mean(self, total: Tensor, x: Tensor) -> Tensor:
+        if not _among_replicas():
+            return super().batch_mean(total, x)
+        total, count = tf.distribute.get_replica_context().all_reduce("sum", [total, _positions(x)])
+        return total / count
+
     def batch_norm(
         self, x: Tensor, scale: Tensor, shift: Tensor, finish: Callable[[Tensor], Tensor]
     ) -> tuple[Tensor, Tensor, Tensor, Tensors]:
+        if _among_replicas():
+            return super().batch_norm(x, scale, shift, finish)
         if scale is None:
             scale, shift = _filled(x, 1), _filled(x, 0)
         y, mean, unbiased, *saved = tf.raw_ops.FusedBatchNormV3(
             x=x, scale=scale, offset=shift, mean=[], variance=[], epsilon=EPSILON
         )
-        count = tf.cast(tf.size(x, tf.int64) // x.shape[-1], tf.float32)
-        return finish(y), mean, unbiased * (1 - 1 / count), saved
+        return finish(y), mean, unbiased * (1 - 1 / _positions(x)), saved
 
     def batch_norm_gradients(self, gradient: Tensor, x: Tensor, scale: Tensor, saved: Tensors) -> Tensors:
+        if _among_replicas():
+            return super().batch_norm_gradients(gradient, x, scale, saved)
         return _fused_gradients(gradient, x, _filled(x, 1) if scale is None else scale, saved, True)
 
     def relu(self, x: Tensor) -> Tensor:
@@ -94,9 +113,8 @@ class TensorFlowKernels(RecomputingKernels):
             step > 1 and 2 * step >= (size or 0) for size, step in zip(sizes, rate, strict=True)
         )
         if may_overhang and None in sizes:
-            rate = tuple(
-                tf.unstack(tf.minimum(rate, tf.shape(x)[1:3]))
-            )  # It sets how far the gradient is padded.
+            # It sets how far the gradient is padded.
+            rate = tuple(tf.unstack(tf.minimum(rate, tf.shape(x)[1:3])))
         if may_overhang or kernel.shape[:2] == (1, 1):
             return taps.convolve_gradients(gradient, x, kernel, rate)
         options = {

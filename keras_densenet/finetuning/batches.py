@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from PIL import Image
 
+from keras_densenet.backends import ONE_DEVICE, Devices
 from keras_densenet.finetuning.listing import Example, targets_of
 from keras_densenet.finetuning.settings import Finetuning
 from keras_densenet.images import read_image, read_pixels
@@ -32,24 +33,35 @@ def random_crop(image: Image.Image, size: int, random: np.random.Generator) -> I
 class Batches:
     """The training images and 0/1 targets. Each pass depends on the seed and its number alone."""
 
-    def __init__(self, examples: Sequence[Example], classes: Sequence[str], settings: Finetuning) -> None:
-        self._examples, self._settings = examples, settings
+    def __init__(
+        self,
+        examples: Sequence[Example],
+        classes: Sequence[str],
+        settings: Finetuning,
+        devices: Devices = ONE_DEVICE,
+    ) -> None:
+        self._examples, self._settings, self._devices = examples, settings, devices
         self._places = {name: place for place, name in enumerate(classes)}
-        self._size = min(settings.batch_size, len(examples))
+        self._size = min(settings.batch_size, devices.rounded_up(len(examples)))
         self.steps = math.ceil(len(examples) / self._size)
 
     def epochs_from(self, first_epoch: int) -> Iterator[Batch]:
-        """Passes without end. A pass's last batch is filled up from its first, so that none is tiny."""
+        """Passes without end. A pass's last batch is filled up from its first, so that none is tiny.
+
+        Each process reads its own rows of a batch.
+        """
+        rows = self._size // self._devices.processes
 
         def plan() -> Iterator[tuple[int, int, int]]:
             for epoch in itertools.count(first_epoch):
                 order = np.random.default_rng([self._settings.seed, epoch]).permutation(len(self._examples))
                 for place, index in enumerate(np.resize(order, self.steps * self._size).tolist()):
-                    yield index, epoch, place
+                    if place % self._size // rows == self._devices.process:
+                        yield index, epoch, place
 
-        images = map_ahead(lambda job: (job[0], self._pixels(*job)), plan(), self._size)
+        images = map_ahead(lambda job: (job[0], self._pixels(*job)), plan(), rows)
         while True:
-            indices, pixels = zip(*itertools.islice(images, self._size), strict=True)
+            indices, pixels = zip(*itertools.islice(images, rows), strict=True)
             examples = [self._examples[index] for index in indices]
             yield np.stack(pixels, dtype="float32"), targets_of(examples, self._places)
 

@@ -1,7 +1,6 @@
 """The loss that fine-tuning lowers, and the validation score that picks its best epoch."""
 
 from collections import Counter
-from typing import Any
 
 import keras
 import numpy as np
@@ -12,14 +11,8 @@ from keras_densenet.finetuning.listing import Listing
 from keras_densenet.finetuning.scoring import predict, score
 
 
-class Objective(keras.callbacks.Callback):
-    """As a callback, it adds the validation split's loss and scores to each epoch's logs.
-
-    Keras's metrics have no mean recall, and their AUC counts a label without images as 0.
-    """
-
+class Objective:
     def __init__(self, listing: Listing, class_weights: bool) -> None:
-        super().__init__()
         self._listing = listing
         train = listing.splits["train"]
         counts = Counter(label for example in train for label in example.labels)
@@ -52,9 +45,12 @@ class Objective(keras.callbacks.Callback):
         )
         return kind(name=self.accuracy)
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        targets, predicted = predict(self.model, self._listing.splits["validation"])
-        logs["val_loss"] = float(ops.mean(self.loss(*map(ops.convert_to_tensor, (targets, predicted)))))
-        scores = score(self.model, targets, predicted)
-        logs |= {f"val_{name}": value for name, value in scores.items() if isinstance(value, float)}
-        logs.setdefault(self.monitor, 0.5)  # Where no label is both present and absent, an AUC is chance.
+    def validate(self, model: keras.Model) -> dict[str, float]:
+        """Keras's metrics have no mean recall, and their AUC counts a label without images as 0."""
+        targets, predicted = predict(model, self._listing.splits["validation"])
+        loss = float(ops.mean(self.loss(*map(ops.convert_to_tensor, (targets, predicted)))))
+        scores = score(model, targets, predicted)
+        # Where no label is both present and absent, an AUC is chance.
+        return {"loss": loss, "mean_auc": 0.5} | {
+            name: value for name, value in scores.items() if isinstance(value, float)
+        }

@@ -1,17 +1,18 @@
 """A fine-tuning run, from image files to a folder of results."""
 
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import keras
 
 from keras_densenet import training
+from keras_densenet.backends import ONE_DEVICE, Devices
 from keras_densenet.errors import InputError
 from keras_densenet.figures import draw_curves
-from keras_densenet.files import PathLike, read_json, save_model, write_json
+from keras_densenet.files import PathLike, save_model
 from keras_densenet.finetuning.batches import Batches
 from keras_densenet.finetuning.confusion import draw_confusion
 from keras_densenet.finetuning.listing import Listing
@@ -34,6 +35,7 @@ def finetune(
     callbacks: Sequence[keras.callbacks.Callback] = (),
     announce: Callable[[str], None] = lambda message: None,
     verbose: int | str = "auto",
+    devices: Devices = ONE_DEVICE,
     **settings: Any,
 ) -> dict[str, Any]:
     """Train a classifier on a folder or a CSV file, and write the results. Returns what metrics.json holds.
@@ -43,6 +45,7 @@ def finetune(
     Args:
         columns: how to read a CSV file, where its content leaves that open.
         announce: told what is about to be trained.
+        devices: `keras_densenet.all_devices()`, to share each batch among them.
         settings: fields of `Finetuning`, such as `image_size` or `weights`.
     """
     plan, folder, listing = Finetuning(**settings), Path(out), read_listing(data, columns)
@@ -52,54 +55,47 @@ def finetune(
         )
     listing.check_classes()
     listing = listing.with_validation(plan.validation_share, plan.seed)
-    # metrics.json is written last, so it marks a finished run.
-    if not (folder / "metrics.json").exists():
+    devices.check_batch_size(plan.batch_size)
+    if not training.is_finished(folder):
         check_readable([each for examples in listing.splits.values() for each in examples], plan.image_size)
     model = plan.build_model(listing.classes, listing.multi_label)
-    with training.claim_folder(folder, "finetune", asdict(plan) | {"data_sha256": listing.digest()}):
-        if not (folder / "metrics.json").exists():
-            sizes = ", ".join(f"{len(examples):,} {split}" for split, examples in listing.splits.items())
-            announce(
-                f"Training {plan.model} on {len(listing.classes):,} classes in {folder}. Images: {sizes}"
-            )
-            objective = Objective(listing, plan.class_weights)
-            history = _fit(
-                model, plan, listing, objective, folder / "checkpoints", callbacks=callbacks, verbose=verbose
-            )
-            _write_results(folder, plan, listing, model, objective, history)
-        shutil.rmtree(folder / "checkpoints", ignore_errors=True)
-        return read_json(folder / "metrics.json")
+    objective = Objective(listing, plan.class_weights)
+
+    def train(checkpoints: Path) -> list[Epoch]:
+        sizes = ", ".join(f"{len(examples):,} {split}" for split, examples in listing.splits.items())
+        announce(f"Training {plan.model} on {len(listing.classes):,} classes in {folder}. Images: {sizes}")
+        batches = Batches(listing.splits["train"], listing.classes, plan, devices)
+        options = {"callbacks": callbacks, "verbose": verbose, "devices": devices}
+        return _fit(model, plan, batches, objective, checkpoints, **options)
+
+    identity = asdict(plan) | {"data_sha256": listing.digest()}
+    report = partial(_report, folder, plan, listing, model, objective)
+    return training.run(folder, "finetune", identity, devices, train, report)
 
 
 def _fit(
     model: keras.Model,
     plan: Finetuning,
-    listing: Listing,
+    batches: Batches,
     objective: Objective,
     checkpoints: Path,
     **options: Any,
 ) -> list[Epoch]:
     """Each phase starts from the best epoch so far, and the best of all is left in the model."""
-    batches = Batches(listing.splits["train"], listing.classes, plan)
     history: list[Epoch] = []
     for phase, epochs, rate in plan.phases():
         for layer in model.layers[:-1]:
             layer.trainable = phase == "all"
-        schedule = training.warmup_cosine(rate, 0, len(epochs) * batches.steps, WARMUP_SHARE)
-        optimizer = keras.optimizers.Adam(schedule, weight_decay=WEIGHT_DECAY)
-        optimizer.exclude_from_weight_decay(
-            [weight for weight in model.trainable_weights if weight.ndim == 1]
-        )
-        model.compile(optimizer, objective.loss, metrics=[objective.metric()])
         before = model.get_weights()
         history += training.fit(
             model,
+            partial(_compile, objective=objective, rate=rate, steps=len(epochs) * batches.steps),
             batches.epochs_from,
             initial_epoch=epochs.start,
             epochs=epochs.stop,
             steps_per_epoch=batches.steps,
             monitor=objective.monitor,
-            validation=objective,
+            validate=objective.validate,
             checkpoints=checkpoints / phase,
             **options,
         )
@@ -110,25 +106,31 @@ def _fit(
     return history
 
 
-def _write_results(
+def _compile(model: keras.Model, objective: Objective, rate: float, steps: int) -> None:
+    schedule = training.warmup_cosine(rate, 0, steps, WARMUP_SHARE)
+    optimizer = keras.optimizers.Adam(schedule, weight_decay=WEIGHT_DECAY)
+    optimizer.exclude_from_weight_decay([weight for weight in model.trainable_weights if weight.ndim == 1])
+    model.compile(optimizer, objective.loss, metrics=[objective.metric()])
+
+
+def _report(
     folder: Path,
     plan: Finetuning,
     listing: Listing,
     model: keras.Model,
     objective: Objective,
     history: list[Epoch],
-) -> None:
+) -> dict[str, Any]:
     best = best_epoch(history, objective.monitor)["epoch"]
     save_model(model, folder / "model.keras")
     draw_curves(folder / "curves.png", history, [objective.accuracy], best)
     scored = [split for split in ("validation", "test") if split in listing.splits]
     scores: dict[str, Any] = {split: score(model, *predict(model, listing.splits[split])) for split in scored}
     draw_confusion(folder / "confusion.png", scores[scored[-1]], f"The {scored[-1]} images")
-    results: dict[str, Any] = {
+    return {
         **scores,
         "labels": listing.classes,
         "multi_label": listing.multi_label,
         "training_images": len(listing.splits["train"]),
         **training.summary(model, history, objective.monitor, asdict(plan)),
     }
-    write_json(folder / "metrics.json", results)

@@ -1,13 +1,16 @@
 """The last and the best epoch of a run, on disk."""
 
 import time
+import zipfile
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import keras
+import numpy as np
 
 from keras_densenet.errors import InputError, first_line
 from keras_densenet.files import atomically, read_json, write_json
+from keras_densenet.training.state import get_state, set_state
 
 Epoch: TypeAlias = dict[str, Any]
 
@@ -28,7 +31,8 @@ class Checkpoints(keras.callbacks.Callback):
     """Saves weights and optimizer after each epoch.
 
     Keras's `BackupAndRestore` overwrites in place and forgets the best score. Here each epoch has
-    a file of its own, and counts only once history.json, replaced in one step, lists it.
+    a file of its own, and counts only once history.json, replaced in one step, lists it. It is an
+    .npz because HDF5, which `save_weights` writes, crashes the process when the disk fills up.
     """
 
     def __init__(self, folder: Path, monitor: str) -> None:
@@ -42,8 +46,6 @@ class Checkpoints(keras.callbacks.Callback):
         """Load the last finished epoch, if any, and return the number of epochs done."""
         if not self.history:
             return 0
-        if not model.optimizer.built:
-            model.optimizer.build(model.trainable_variables)
         self._load(model, self.history[-1])
         return int(self.history[-1]["epoch"])
 
@@ -57,20 +59,21 @@ class Checkpoints(keras.callbacks.Callback):
         record = {"epoch": epoch + 1, "seconds": time.monotonic() - self._began}
         record |= {name: float(value) for name, value in logs.items()}
         with atomically(self._file(record)) as draft:
-            self.model.save_weights(draft)
+            np.savez(draft, *get_state(self.model))
         self.history.append(record)
         write_json(self._index, self.history)
         needed = {self._file(record), self._file(best_epoch(self.history, self._monitor))}
-        for stale in set(self._folder.glob("epoch-*.weights.h5")) - needed:
+        for stale in set(self._folder.glob("epoch-*.npz")) - needed:
             stale.unlink()
 
     def _file(self, epoch: Epoch) -> Path:
-        return self._folder / f"epoch-{epoch['epoch']}.weights.h5"
+        return self._folder / f"epoch-{epoch['epoch']}.npz"
 
     def _load(self, model: keras.Model, epoch: Epoch) -> None:
         try:
-            model.load_weights(self._file(epoch))
-        except (OSError, ValueError) as error:
+            with np.load(self._file(epoch), allow_pickle=False) as arrays:
+                set_state(model, list(arrays.values()))
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
             raise InputError(
                 f"The checkpoint {self._file(epoch)} does not load: {first_line(error)}. "
                 f"Remove {self._folder} to train from the start."

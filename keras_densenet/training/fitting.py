@@ -3,14 +3,17 @@
 import math
 import tempfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
+from keras_densenet.backends import ONE_DEVICE, Devices
 from keras_densenet.errors import DivergedError
 from keras_densenet.training.checkpoints import Checkpoints, Epoch
+from keras_densenet.training.replicas import fit_replica
 
 
 class StopOnDivergence(keras.callbacks.Callback):
@@ -32,39 +35,61 @@ class StopOnDivergence(keras.callbacks.Callback):
         raise DivergedError(f"Training diverged in epoch {self._epoch}: {cause}. Try a lower learning rate.")
 
 
+class Validation(keras.callbacks.Callback):
+    """Adds a function's scores of the model to each epoch's logs."""
+
+    def __init__(self, validate: Callable[[keras.Model], dict[str, float]]) -> None:
+        super().__init__()
+        self._validate = validate
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        logs |= {f"val_{name}": score for name, score in self._validate(self.model).items()}
+
+
 def fit(
     model: keras.Model,
+    compile_model: Callable[[keras.Model], None],
     batches_from: Callable[[int], Any],
     *,
     epochs: int,
     monitor: str,
     initial_epoch: int = 0,
     checkpoints: Path | None = None,
-    validation: keras.callbacks.Callback | None = None,
+    validate: Callable[[keras.Model], dict[str, float]] | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
+    devices: Devices = ONE_DEVICE,
     **fit_options: Any,
 ) -> list[Epoch]:
-    """Train a compiled model, and leave it with the weights of the epoch with the highest `monitor`.
+    """Compile and train a model, and leave it with the weights of the epoch with the highest `monitor`.
 
     Args:
-        batches_from: gives the training data for a run that starts at a given epoch.
+        batches_from: gives this process's training data for a run that starts at a given epoch.
         checkpoints: a folder that gets every finished epoch. If it holds some, training goes on.
-        validation: a callback that adds scores to each epoch's logs, in place of `validation_data`.
+        validate: scores the model after each epoch, in place of `validation_data`.
+        devices: with several processes, only the leader validates, saves, and keeps the best weights.
         fit_options: passed on to `model.fit`.
 
     Returns:
         The metrics and the seconds of each epoch, those before an interruption included.
     """
+    compile_model(model)
+    train = model.fit
+    if devices.count > 1:
+        train = partial(fit_replica, model, compile_model, devices)
+        if (data := fit_options.pop("validation_data", None)) is not None:
+            validate = partial(keras.Model.evaluate, x=data, verbose=0, return_dict=True)
     with tempfile.TemporaryDirectory() as scratch:
-        saved = Checkpoints(checkpoints or Path(scratch), monitor)
-        first = max(initial_epoch, saved.restore_last(model))
+        saved = Checkpoints(checkpoints if checkpoints and devices.leads else Path(scratch), monitor)
+        first = devices.from_leader(max(initial_epoch, saved.restore_last(model)))
+        leaders = [*([Validation(validate)] if validate else []), saved] if devices.leads else []
         if first < epochs:
-            model.fit(
+            train(
                 batches_from(first),
                 initial_epoch=first,
                 epochs=epochs,
-                callbacks=[StopOnDivergence(), *filter(None, [validation]), saved, *callbacks],
+                callbacks=[StopOnDivergence(), *leaders, *callbacks],
                 **{"shuffle": False, **fit_options},
             )
-        saved.restore_best(model)
-    return saved.history
+        if devices.leads:
+            saved.restore_best(model)
+    return devices.from_leader(saved.history)

@@ -10,20 +10,22 @@ from typing import Any
 import filelock
 
 from keras_densenet.errors import InputError
-from keras_densenet.files import PARTIAL_PREFIX, read_json, write_json
+from keras_densenet.files import PARTIAL_PREFIX, read_json, write_json, writing_to
 
 FORMAT = 1
 MANIFEST = "run.json"
 LOCK = ".lock"
+CHECKPOINTS = "checkpoints"
 FILE_MANAGER_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
 @contextmanager
 def claim_folder(folder: Path, kind: str, settings: dict[str, Any]) -> Iterator[None]:
     """Hold a folder that is new, empty or this very run's. Any other is refused, untouched."""
-    settings = json.loads(json.dumps(settings))
     _check_ours(folder, kind, settings)
-    folder.mkdir(parents=True, exist_ok=True)
+    with writing_to(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / LOCK).touch()  # filelock would take a folder that it cannot write to for a locked one.
     try:
         lock = filelock.FileLock(folder / LOCK).acquire(blocking=False)
     except filelock.Timeout:
@@ -36,13 +38,34 @@ def claim_folder(folder: Path, kind: str, settings: dict[str, Any]) -> Iterator[
             shutil.rmtree(abandoned, ignore_errors=True)
         if not (folder / MANIFEST).exists():
             write_json(folder / MANIFEST, {"format": FORMAT, "kind": kind, "settings": settings})
-        yield
+        try:
+            yield
+        except BaseException:
+            # With nothing to go on from, the folder is free for a smaller batch or a lower rate.
+            if _contents(folder) == {MANIFEST}:
+                (folder / MANIFEST).unlink()
+            raise
+
+
+def _contents(folder: Path) -> set[str]:
+    """The names of the entries that hold something."""
+    return {
+        entry.name
+        for entry in folder.iterdir()
+        if not entry.name.startswith(PARTIAL_PREFIX)
+        and entry.name not in (LOCK, *FILE_MANAGER_LITTER)
+        and not (entry.name == CHECKPOINTS and entry.is_dir() and not _contents(entry))
+    }
 
 
 def read_settings(folder: Path, kind: str) -> dict[str, Any]:
     """The settings of the `kind` run that a folder holds."""
     manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else None
-    if not isinstance(manifest, dict) or manifest.get("kind") != kind or "settings" not in manifest:
+    if (
+        not isinstance(manifest, dict)
+        or manifest.get("kind") != kind
+        or not isinstance(manifest.get("settings"), dict)
+    ):
         raise InputError(f"{folder} holds something other than a `{kind}` run. Name another folder.")
     if manifest.get("format") != FORMAT:
         raise InputError(f"{folder} was written by a newer keras-densenet. Upgrade, or name another folder.")
@@ -54,14 +77,16 @@ def _check_ours(folder: Path, kind: str, settings: dict[str, Any]) -> None:
         return
     if not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a new or empty folder.")
-    names = {entry.name for entry in folder.iterdir() if not entry.name.startswith(PARTIAL_PREFIX)}
-    if names <= {LOCK, *FILE_MANAGER_LITTER}:
-        return
-    if differences := _differences(read_settings(folder, kind), settings):
+    if _contents(folder) and (unequal := differences(read_settings(folder, kind), settings)):
         raise InputError(
-            f"{folder} holds a run with other settings ({'; '.join(differences[:3])}). "
+            f"{folder} holds a run with other settings ({unequal}). "
             "Repeat its settings to go on, or name another folder."
         )
+
+
+def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> str:
+    """In words, the first few ways in which settings differ from ones that JSON has carried."""
+    return "; ".join(_differences(stored, json.loads(json.dumps(wanted)))[:3])
 
 
 def _differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:

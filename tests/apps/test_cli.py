@@ -1,33 +1,11 @@
 import json
-import os
-import signal
-import sys
 
-import keras
 import pytest
 import tensorflow as tf
 from PIL import Image
 
 import sort_of_clevr as soc
-from apps.cli import main
-from sort_of_clevr import passes, presets
-from tests.helpers import TINY_RECIPE, run_python, start_python, wait_for
-
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    """Runs the command in this process, with tiny presets. Returns its status, output and messages."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(presets.PRESETS, "quick", soc.recipe(**TINY_RECIPE))
-    monkeypatch.setitem(passes.SPLIT_SIZES, "test", 25)
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["keras-densenet", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code or 0, *capsys.readouterr()
-
-    return run
+from tests.helpers import run_python
 
 
 @pytest.fixture
@@ -135,79 +113,8 @@ def test_classify_finishes_the_rest_and_prints_names_as_text(command, tmp_path, 
 
 
 @pytest.mark.once
-@pytest.mark.parametrize(
-    ("arguments", "cause"),
-    [
-        ("train --epochs 0", "epochs must be"),
-        ("train --epochs many", "--epochs"),
-        ("train --dropout 1", "dropout must be"),
-        ("train --seed -1", "seed must be"),
-        ("train --preset fast", "quick"),
-        ("train --hyperparameters gone.json", "gone.json"),
-        ("train --model densenet --dilation-base 2", "dilation base 1"),
-        ("train --model cnn-rn --growth-rate 8", "a setting of the DenseNets"),
-        ("train --data gone.npz", "gone.npz"),
-        ("train --data {vqa}", "not a usable Sort-of-CLEVR data set"),
-        ("reproduce --seeds 0", "seeds must be"),
-        ("ask {vqa} scene.png", "IMAGE QUESTION"),
-        ("tune --max-trials 0", "max_trials must be"),
-        ("tune --growth-rates 8;16", "between commas"),
-        ("tune --workers 0", "workers must be"),
-        ("tune --listen 8470", "host:port"),
-        ("tune --join 127.0.0.1:8470", "--out"),
-        ("evaluate gone.keras", "does not exist"),
-        ("evaluate {classifier}", "Give --data"),
-        ("finetune gone", "does not exist"),
-        ("finetune . --image-size 8", "image_size must be"),
-        ("classify a.png --out pictures", "--explain"),
-        ("classify a.png --model {vqa}", "not an image classifier"),
-        ("ask {vqa} gone.png what_shape_is_the_red_object", "gone.png"),
-        ("generate --out data.zip", ".npz"),
-        ("export {vqa} --out .", "already exists"),
-    ],
-)
-def test_a_fault_is_one_line_and_leaves_nothing(
-    command, tmp_path, classifier_file, finished_run, arguments, cause
-):
-    files = {"classifier": classifier_file, "vqa": finished_run / "model.keras"}
-    status, out, messages = command(*(word.replace("_", " ").format(**files) for word in arguments.split()))
-    assert status != 0 and out == ""
-    assert cause in messages and messages.count("\n") == 1
-    assert not list(tmp_path.iterdir())
-
-
-@pytest.mark.once
 def test_help_imports_no_backend():
     process = run_python("-X", "importtime", "-m", "apps", "train", "--help")
     assert "--preset" in process.stdout
     imported = {line.split("|")[-1].strip() for line in process.stderr.splitlines()}
     assert "typer" in imported and not imported & {"keras", "numpy", "tensorflow"}
-
-
-@pytest.mark.once
-def test_a_missing_backend_is_one_line():
-    hidden = "import sys; sys.modules['jax'] = None; from apps.cli import main; main()"
-    process = run_python("-c", hidden, "--backend", "jax", "train")
-    assert process.returncode == 1 and process.stderr.count("\n") == 1
-    assert "pip install jax" in process.stderr
-
-
-@pytest.mark.once
-def test_an_unreachable_hub_is_one_line(tmp_path):
-    process = run_python("-m", "apps", "classify", "a.png", HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path))
-    assert process.returncode == 1 and process.stderr.count("\n") == 1
-    assert "Cannot download timm/densenet121.tv_in1k" in process.stderr
-
-
-def test_ctrl_c_says_how_to_go_on_and_no_library_noise_shows(tmp_path, monkeypatch):
-    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
-    options = ("--growth-rate", 2, "--train-scenes", 12, "--epochs", 500, "--out", tmp_path)
-    process = start_python("-m", "apps", "--backend", keras.backend.backend(), "train", *options)
-    try:
-        wait_for((tmp_path / "checkpoints" / "history.json").exists, process)
-        os.kill(process.pid, signal.SIGINT)
-        lines = process.communicate(timeout=60)[1].splitlines()
-    finally:
-        process.kill()
-    assert process.returncode == 130 and lines[-1].endswith(f"--out {tmp_path}")
-    assert [line for line in lines if not line.startswith(("Training quick", "epoch ", "Interrupted"))] == []

@@ -9,9 +9,11 @@ from tests.helpers import contents
 
 
 def line():
-    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="ones")])
+    return keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, kernel_initializer="ones")])
+
+
+def adam(model):
     model.compile(keras.optimizers.Adam(training.warmup_cosine(0.1, 0, 8, 0.25)), "mse")
-    return model
 
 
 def batches(_first, value=1.0):
@@ -29,24 +31,24 @@ def test_a_resumed_run_keeps_its_optimizer_and_its_best_epoch(tmp_path):
     # The loss falls, so with it as the score the first epoch is the best, from before the break.
     options = {"epochs": 4, "steps_per_epoch": 2, "monitor": "loss", "verbose": 0}
     first, resumed = line(), line()
-    training.fit(first, batches, **options | {"epochs": 1})
-    unbroken = training.fit(line(), batches, **options)
+    training.fit(first, adam, batches, **options | {"epochs": 1})
+    unbroken = training.fit(line(), adam, batches, **options)
     with pytest.raises(KeyboardInterrupt):
-        training.fit(line(), batches, checkpoints=tmp_path, callbacks=[Interrupt()], **options)
-    history = training.fit(resumed, batches, checkpoints=tmp_path, **options)
+        training.fit(line(), adam, batches, checkpoints=tmp_path, callbacks=[Interrupt()], **options)
+    history = training.fit(resumed, adam, batches, checkpoints=tmp_path, **options)
     assert [epoch["loss"] for epoch in history] == [epoch["loss"] for epoch in unbroken]
     assert_array_equal(resumed.get_weights()[0], first.get_weights()[0])
     assert {path.name for path in tmp_path.iterdir()} == {
         "history.json",
-        "epoch-1.weights.h5",
-        "epoch-4.weights.h5",
+        "epoch-1.npz",
+        "epoch-4.npz",
     }
 
 
 def test_a_loss_that_turns_nan_stops_the_run_before_anything_is_saved(tmp_path):
     options = {"epochs": 2, "steps_per_epoch": 2, "monitor": "loss", "verbose": 0, "checkpoints": tmp_path}
     with pytest.raises(kd.DivergedError, match="epoch 1: the loss became nan"):
-        training.fit(line(), lambda first: batches(first, np.nan), **options)
+        training.fit(line(), adam, lambda first: batches(first, np.nan), **options)
     assert not contents(tmp_path)
 
 
