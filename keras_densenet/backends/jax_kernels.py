@@ -6,6 +6,7 @@ from functools import partial, reduce
 import jax
 import jax.extend
 from jax import numpy as jnp
+from keras.random import SeedGenerator
 
 from keras_densenet.backends import taps
 from keras_densenet.backends.portable import Rate, Tensor, Tensors
@@ -54,6 +55,10 @@ class JaxKernels(RecomputingKernels):
         stacked = [x.reshape(batch // size, size, *x.shape[1:]) for x in maps]
         result, *sums = jax.lax.map(lambda maps: tuple(function(*maps)), stacked)
         return result.reshape(batch, *result.shape[2:]), *(each.sum(axis=0) for each in sums)
+
+    def random_int16(self, like: Tensor, seeds: SeedGenerator) -> Tensor:
+        *size, channels = like.shape
+        return jax.random.bits(seeds.next(), (*size, (channels + 1) // 2), "uint32").view("int16")
 
     def convolve(self, x: Tensor, kernel: Tensor, rate: Rate) -> Tensor:
         if not _on_cpu() or not all(isinstance(side, int) for side in x.shape[1:3]):

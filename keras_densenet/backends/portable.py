@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from keras import ops
+from keras import ops, random
 
 Tensor: TypeAlias = Any
 Tensors: TypeAlias = Sequence[Tensor]
@@ -91,7 +91,10 @@ class Kernels:
         """The derivative of a scalar function at `x`."""
         raise NotImplementedError("keras.ops has no gradients, so this needs TensorFlow, JAX or torch.")
 
-    # A training step calls these three, whose gradients a subclass may write by hand.
+    # A training step calls these four, whose gradients a subclass may write by hand.
+
+    def dropout(self, x: Tensor, rate: float, seeds: random.SeedGenerator) -> Tensor:
+        return random.dropout(x, rate, seed=seeds)
 
     def standardize(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Each channel at mean 0 and variance 1 over the batch; and the `moments` of `x`."""

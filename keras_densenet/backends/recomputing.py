@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TypeAlias
 
-from keras import ops
+from keras import ops, random
 
 from keras_densenet.backends.portable import EPSILON, POSITIONS, Kernels, Rate, Step, Tensor, Tensors
 
@@ -20,6 +20,7 @@ Backward: TypeAlias = Callable[..., Tensors]
 
 # Maps of this many numbers stay in a CPU's cache from one operation to the next.
 SLICE_NUMBERS = 2_000_000
+INT16_VALUES = 2**16
 
 
 def images_per_slice(x: Tensor, channels: int) -> int:
@@ -78,6 +79,16 @@ class RecomputingKernels(Kernels, ABC):
         if parts := self.trail.take(x):
             self.trail.leave(whole, (*parts, new))
         return whole
+
+    def dropout(self, x: Tensor, rate: float, seeds: random.SeedGenerator) -> Tensor:
+        # Drawing is most of dropout's cost, and 16 bits a number meet any rate to within 0.00002.
+        dropped = min(round(rate * INT16_VALUES), INT16_VALUES - 1)
+        stays = self.random_int16(x, seeds)[..., : x.shape[-1]] >= dropped - INT16_VALUES // 2
+
+        def masked(x: Tensor, stays: Tensor) -> Tensors:
+            return (self.mask(x, stays, INT16_VALUES / (INT16_VALUES - dropped)),)
+
+        return self.with_gradient(lambda x: (masked(x, stays), (stays,)), masked, (x,))[0]
 
     def standardize(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         def forward(x: Tensor) -> tuple[Tensors, Tensors]:
@@ -152,6 +163,13 @@ class RecomputingKernels(Kernels, ABC):
         return self.relu_gradient(to_active, active), *to_weights
 
     # The pieces. A method named for gradients returns a new tensor for each that its namesake takes.
+
+    @abstractmethod
+    def random_int16(self, like: Tensor, seeds: random.SeedGenerator) -> Tensor:
+        """A map of uniform random bits, with the size of `like` and at least its channels."""
+
+    def mask(self, x: Tensor, stays: Tensor, gain: float) -> Tensor:
+        return x * (ops.cast(stays, x.dtype) * gain)
 
     @abstractmethod
     def convolve_gradients(self, gradient: Tensor, x: Tensor, kernel: Tensor, rate: Rate) -> Tensors: ...

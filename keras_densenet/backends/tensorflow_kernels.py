@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
+from keras.random import SeedGenerator
 from tensorflow.compiler.tf2xla.python import xla
 
 from keras_densenet.backends import taps
@@ -95,6 +96,13 @@ class TensorFlowKernels(RecomputingKernels):
         if _among_replicas():
             return super().batch_norm_gradients(gradient, x, scale, saved)
         return _fused_gradients(gradient, x, _filled(x, 1) if scale is None else scale, saved, True)
+
+    def random_int16(self, like: Tensor, seeds: SeedGenerator) -> Tensor:
+        size, pairs = tf.unstack(tf.shape(like)[:-1]), (like.shape[-1] + 1) // 2
+        bits = tf.random.stateless_uniform(
+            [*size, pairs], tf.cast(seeds.next(), tf.int32), None, None, tf.int32
+        )
+        return tf.reshape(tf.bitcast(bits, tf.int16), [*size, 2 * pairs])
 
     def relu(self, x: Tensor) -> Tensor:
         return tf.nn.relu(x)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from keras.random import SeedGenerator
 from torch.nn import functional
 
 from keras_densenet.backends.portable import EPSILON, Rate, Tensor, Tensors
@@ -143,6 +144,15 @@ class TorchKernels(RecomputingKernels):
             _first(gradient), _first(x), scale, None, None, mean, gain, True, EPSILON, [True] * 3
         )
         return _last(to_x), to_scale, to_shift
+
+    def random_int16(self, like: Tensor, seeds: SeedGenerator) -> Tensor:
+        # From torch's own generator, as Keras's dropout is on this backend.
+        *size, channels = like.shape
+        bits = like.new_empty((*size, (channels + 3) // 4), dtype=torch.int64)
+        return bits.random_(torch.iinfo(torch.int64).min, None).view(torch.int16)
+
+    def mask(self, x: Tensor, stays: Tensor, gain: float) -> Tensor:
+        return stays.view(torch.uint8).to(x.dtype).mul_(gain).mul_(x)  # From bool, the cast is slow.
 
     def relu(self, x: Tensor) -> Tensor:
         return x.relu_()

@@ -67,7 +67,7 @@ class Composite(Activate):
 
     def drop(self, x: Tensor, training: bool) -> Tensor:
         if training and self.dropout:
-            return keras.random.dropout(x, self.dropout, seed=self.seed_generator)
+            return kernels().dropout(x, self.dropout, self.seed_generator)
         return x
 
     def outputs(self, result: Any, raw: Any) -> Any:

@@ -57,6 +57,14 @@ def test_dropout_acts_in_training_only():
     assert np.abs(first - second).max() > 1e-3
 
 
+@pytest.mark.once
+def test_dropout_draws_anew_in_each_step_under_xla():
+    model = kd.DenseNet((1,), 3, dropout=0.5, input_shape=(9, 6, 3), **SMALL)
+    model.compile(keras.optimizers.SGD(0.0), "mse", jit_compile=True)
+    history = model.fit(IMAGES, TARGETS, epochs=3, shuffle=False, verbose=0).history
+    assert len(set(history["loss"])) == 3
+
+
 def test_mixed_precision_trains_as_float32_does_and_keeps_float32_weights():
     def losses(policy):
         keras.utils.set_random_seed(0)

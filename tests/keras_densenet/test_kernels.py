@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from keras import ops
+from keras.random import SeedGenerator
 from numpy.testing import assert_allclose
 
 from keras_densenet.backends import Step, kernels, recomputing
@@ -62,6 +63,26 @@ def test_outputs_and_gradients_equal_the_portable_form(monkeypatch, kernel, name
     assert type(kernels()) is not Kernels
     for fast, plain in zip(results(kernels()), results(Kernels()), strict=True):
         assert_allclose(fast, plain, rtol=1e-4, atol=2e-5 * np.abs(plain).max())
+
+
+@pytest.mark.parametrize("rate", [0.03, 0.5, 0.9])
+def test_dropout_has_the_portable_forms_values_and_rate_and_independent_masks(rate):
+    ones, seeds = ops.ones((8, 40, 40, 7)), SeedGenerator(0)
+    first, second, plain = (
+        as_numpy(using.dropout(ones, rate, seeds)) for using in (kernels(), kernels(), Kernels())
+    )
+    assert_allclose(np.unique(first), np.unique(plain), rtol=2e-4)
+    assert_allclose((first == 0).mean(axis=(0, 1, 2)), rate, atol=0.02)
+    by_channel = np.concatenate([first, second], axis=-1).reshape(-1, 14)
+    assert_allclose(np.corrcoef(by_channel, rowvar=False), np.eye(14), atol=0.05)
+
+
+def test_dropouts_gradient_uses_the_same_mask():
+    def half_square(x):
+        return ops.sum(ops.square(kernels().dropout(x, 0.5, SeedGenerator(0)))) / 2
+
+    (found,) = gradients(half_square, [np.ones(SHAPE, "float32")])
+    assert set(np.unique(found)) == {0, 4} and 0.45 < (found == 4).mean() < 0.55
 
 
 def test_two_branches_may_append_to_one_concatenation():
