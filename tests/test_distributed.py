@@ -12,19 +12,44 @@ from numpy.testing import assert_allclose
 import keras_densenet as kd
 import sort_of_clevr as soc
 from keras_densenet.files import load_model
-from tests.helpers import TINY_RECIPE, start_python, wait_for
+from tests.helpers import TINY_RECIPE, run_python, start_python, wait_for
 
 BACKEND = keras.backend.backend()
 # On one device TensorFlow has fused kernels, which round differently.
 CLOSENESS = 0.15 if BACKEND == "tensorflow" else 0.005
 FINETUNING = {"image_size": 32, "batch_size": 8, "epochs": 2, "validation_share": 0.25}
-TINY_COMMAND = f"""
+VIRTUAL_DEVICES = """
 import os, time
 import keras
 if os.environ.get("TWO_DEVICES"):
     import tensorflow as tf
     cpu, halves = tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
     tf.config.set_logical_device_configuration(cpu, halves)
+"""
+PLAIN_DESCENT = f"""{VIRTUAL_DEVICES}
+import contextlib
+import numpy as np
+import keras_densenet as kd
+from tests.helpers import pixels
+
+def weights_after_three_steps(scope):
+    with scope:
+        keras.utils.set_random_seed(0)
+        model = kd.DenseNet((1, 1), 4, stem="small", input_shape=(8, 8, 3), classes=3)
+        model.compile(keras.optimizers.SGD(0.1), "sparse_categorical_crossentropy")
+        images = pixels(8, 8, 8, 3) * np.linspace(0.1, 1, 8).reshape(8, 1, 1, 1)  # The two shares differ.
+        model.fit(images, np.arange(8) % 3, batch_size=8, epochs=3, shuffle=False, verbose=0)
+        return np.concatenate([weight.ravel() for weight in model.get_weights()])
+
+single = weights_after_three_steps(contextlib.nullcontext())
+if keras.backend.backend() == "jax":
+    engine = keras.distribution.DataParallel()
+    assert engine.device_mesh.shape == (2,)
+else:
+    engine = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+np.testing.assert_allclose(weights_after_three_steps(engine.scope()), single, atol=2e-5)
+"""
+TINY_COMMAND = f"""{VIRTUAL_DEVICES}
 import sort_of_clevr as soc
 from apps import cli, progress
 from keras_densenet.finetuning import settings
@@ -84,6 +109,12 @@ def test_two_devices_train_as_one_does(start, tmp_path, finished_run):
     process = start("train", "--out", tmp_path, TWO_DEVICES="1", JAX_NUM_CPU_DEVICES="2")
     assert "among 2 devices" in finish(process)
     assert_same_run(tmp_path, finished_run, soc.recipe(**TINY_RECIPE).build_model())
+
+
+@pytest.mark.skipif(BACKEND == "torch", reason="refused")
+def test_under_a_users_own_engine_plain_descent_gives_one_devices_weights_and_statistics():
+    process = run_python("-c", PLAIN_DESCENT, TWO_DEVICES="1", JAX_NUM_CPU_DEVICES="2")
+    assert process.returncode == 0, process.stderr
 
 
 @pytest.mark.skipif(BACKEND != "jax", reason="only JAX spans processes")
