@@ -11,7 +11,7 @@ run: .venv/installed
 	$(BIN)/keras-densenet train $(ARGS)
 
 test: .venv/installed-dev
-	$(MAKE) --jobs=2 --output-sync --keep-going --no-print-directory $(BACKENDS:%=test-%)
+	$(MAKE) --jobs=3 --output-sync --keep-going --no-print-directory $(BACKENDS:%=test-%)
 
 $(BACKENDS:%=test-%): test-%: .venv/installed-dev
 	KERAS_BACKEND=$* $(BIN)/python -m pytest -q -p no:cacheprovider $(ARGS)

@@ -1,6 +1,7 @@
 """What every command does around its work: start Keras quietly, and turn faults into one line."""
 
 import _thread
+import gc
 import importlib
 import os
 import secrets
@@ -80,12 +81,14 @@ def _fail(problem: object) -> NoReturn:
 
 
 def import_quietly(module: str) -> None:
+    if sys.modules.get(module):
+        return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     try:
-        with native_output_silenced():
+        with native_output_silenced(), _collector_paused():
             importlib.import_module(module)
     except ModuleNotFoundError as error:
         missing = (error.name or "").partition(".")[0]
@@ -93,6 +96,17 @@ def import_quietly(module: str) -> None:
         _fail(f"This needs {missing}, which is not installed. Run `pip install {missing}`{other}.")
     except ValueError as error:
         _fail(f"Keras does not start ({error}). Set KERAS_BACKEND or --backend to tensorflow, jax or torch.")
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A backend's import makes many objects, which all stay. Searching them for garbage takes seconds."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager

@@ -1,8 +1,10 @@
+import gc
 import os
 from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # Tiny models spend their time compiling.
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 import hypothesis
 import keras
@@ -15,14 +17,28 @@ from keras_densenet.files import load_model, save_model
 from keras_densenet.finetuning import settings
 from tests.helpers import TINY_RECIPE, disturb, made_weights, pixels
 
+gc.set_threshold(100_000)  # Graphs are millions of small objects, which the collector would walk often.
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("quick")
 
 
 def pytest_collection_modifyitems(config, items):
-    if keras.backend.backend() != "tensorflow":
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("once")])
-        items[:] = [item for item in items if not item.get_closest_marker("once")]
+    def runs_here(item):
+        once = item.get_closest_marker("once")
+        return once is None or keras.backend.backend() == once.kwargs.get("on", "tensorflow")
+
+    config.hook.pytest_deselected(items=[item for item in items if not runs_here(item)])
+    items[:] = filter(runs_here, items)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_once(tmp_path_factory):
+    """Many tests, and the processes that they start, compile the same steps."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("compiled"))
+        jax.config.update("jax_compilation_cache_dir", folder)
 
 
 @pytest.fixture(autouse=True)

@@ -33,13 +33,14 @@ def run_examples(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.once
 def test_the_readmes_example_learns(run_examples):
     history = run_examples(PAGES[0])["model"].history.history
     assert history["loss"][1] < history["loss"][0]
     assert {"non_relational", "relational", "combined", "val_relational"} <= set(history)
 
 
-@pytest.mark.once
+@pytest.mark.once(on="torch")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES[1:] if blocks(page, "python")], ids=lambda page: page.name
 )

@@ -13,7 +13,7 @@ import sort_of_clevr as soc
 import tuning
 from tests.helpers import TINY_RECIPE, start_python, wait_for
 
-pytestmark = pytest.mark.once
+pytestmark = pytest.mark.once(on="torch")
 
 THOROUGH = int(os.environ.get("KERAS_DENSENET_KILLS", 0))
 KILLS = THOROUGH or 2
@@ -49,7 +49,7 @@ def test_a_run_killed_and_resumed_on_other_backends_keeps_every_finished_epoch(t
         f"import sort_of_clevr as soc; soc.train(soc.recipe(**{settings}), {str(tmp_path)!r}, verbose=0)"
     )
     for attempt in range(KILLS):
-        process = start_python("-c", program, KERAS_BACKEND=("torch", "jax", "tensorflow")[attempt % 3])
+        process = start_python("-c", program, KERAS_BACKEND=("tensorflow", "jax", "torch")[attempt % 3])
         target = SHORT["epochs"] * (attempt + 1) // KILLS - chance.randrange(6)
         wait_for(
             lambda target=target: index.exists() and len(json.loads(index.read_text())) >= target, process

@@ -17,6 +17,7 @@ def scene(tmp_path):
     return inputs
 
 
+@pytest.mark.once(on="torch")
 def test_train_makes_a_new_folder_and_takes_best_json(command, tmp_path):
     (tmp_path / "best.json").write_text('{"growth_rate": 3, "dilation_base": 3, "dropout": 0.1}', "utf-8-sig")
     status, out, messages = command(
@@ -55,7 +56,7 @@ def test_the_shipped_model_answers_when_none_is_named(command, scene):
     assert json.loads(command("evaluate", "--json")[1])["relational"] > 0.97
 
 
-@pytest.mark.once
+@pytest.mark.once(on="torch")
 def test_a_pickle_with_ternary_questions_trains_and_is_evaluated_and_asked(command, shared, scene, tmp_path):
     narrow, wide = (shared / "reference-sort-of-clevr" / f"questions{width}.pickle" for width in (11, 18))
     status, out, messages = command("train", "--data", wide, "--epochs", 1, "--out", "run")

@@ -83,7 +83,7 @@ def test_a_fault_is_one_line_and_leaves_nothing(
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.once
+@pytest.mark.once(on="torch")
 def test_a_full_disk_is_one_line_and_frees_the_folder_for_other_settings(command, tmp_path):
     arguments, limits = (
         ("train", "--model", "cnn-mlp", "--out", "run"),
@@ -134,7 +134,7 @@ def test_an_unreachable_hub_is_one_line(tmp_path):
 
 def test_ctrl_c_says_how_to_go_on_and_no_library_noise_shows(tmp_path, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
-    options = ("--growth-rate", 2, "--train-scenes", 12, "--epochs", 500, "--out", tmp_path)
+    options = ("--model", "cnn-mlp", "--train-scenes", 12, "--epochs", 500, "--out", tmp_path)
     process = start_python("-m", "apps", "--backend", keras.backend.backend(), "train", *options)
     try:
         wait_for((tmp_path / "checkpoints" / "history.json").exists, process)

@@ -20,7 +20,7 @@ def features_of(model, inputs):
 @pytest.mark.parametrize("nested", [False, True])
 def test_over_average_pooling_it_is_the_class_activation_map(nested):
     trunk = disturb(kd.DenseNet((2, 1), 4, include_top=False, pooling="avg", input_shape=(32, 48, 3)))
-    head = keras.layers.Dense(3, activation="softmax")
+    head = keras.layers.Dense(3, "softmax", kernel_initializer=keras.initializers.RandomUniform(-0.3, 1))
     model = (
         keras.Sequential([keras.Input((32, 48, 3)), trunk, head])
         if nested

@@ -121,7 +121,13 @@ def run_litert(path, inputs):
     return probabilities, [label.decode() for label in labels]
 
 
-@pytest.mark.parametrize(("format", "run"), [("onnx", run_onnx), ("litert", run_litert)])
+@pytest.mark.parametrize(
+    ("format", "run"),
+    [
+        pytest.param("onnx", run_onnx, marks=pytest.mark.once(on="torch")),
+        pytest.param("litert", run_litert, marks=pytest.mark.once(on="jax")),
+    ],
+)
 def test_other_runtimes_give_the_models_answers(tmp_path, trained_vqa, format, run):
     kd.export(trained_vqa, tmp_path / "exported", format)
     found, labels = run(tmp_path / "exported", scenes())

@@ -9,7 +9,7 @@ import sort_of_clevr as soc
 from tests.helpers import TINY_RECIPE, contents
 
 
-@pytest.mark.once
+@pytest.mark.once(on="torch")
 def test_an_interrupted_comparison_goes_on_and_reports_its_runs(tmp_path):
     protocol = replace(soc.protocol(seeds=2, **TINY_RECIPE), models=("cnn-mlp",))
     announced, trained = [], []

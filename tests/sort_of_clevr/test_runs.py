@@ -35,6 +35,7 @@ def test_a_run_reports_its_best_epoch_and_the_model_that_it_saved(finished_run, 
     assert validation == pytest.approx(max(epoch["val_relational"] for epoch in results["history"]))
 
 
+@pytest.mark.once(on="torch")
 def test_after_kill_9_a_run_ends_where_an_unbroken_one_does(tmp_path, trained_vqa):
     process = start_python("-c", STALLS_IN_EPOCH_TWO, tmp_path)
     try:

@@ -11,6 +11,7 @@ from tests.helpers import TINY_RECIPE
 SIZES = {name: value for name, value in TINY_RECIPE.items() if name != "growth_rate"}
 
 
+@pytest.mark.once
 def test_a_stock_tuner_takes_it_with_the_users_own_data(tmp_path):
     hypermodel = tuning.DilatedDenseNetHyperModel(growth_rate=[2], dilation_base=[3], dropout=[0.1], **SIZES)
     tuner = keras_tuner.RandomSearch(hypermodel, tuning.OBJECTIVE, max_trials=1, directory=tmp_path)
@@ -24,7 +25,7 @@ def test_a_stock_tuner_takes_it_with_the_users_own_data(tmp_path):
     )
 
 
-@pytest.mark.once
+@pytest.mark.once(on="torch")
 def test_a_promotion_gets_a_whole_schedule_over_its_own_epochs():
     hypermodel, hp = tuning.DilatedDenseNetHyperModel(growth_rate=[2], **SIZES), keras_tuner.HyperParameters()
     model, rates = hypermodel.build(hp), []

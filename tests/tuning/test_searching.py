@@ -46,7 +46,7 @@ def test_a_search_writes_its_winner_and_is_not_run_again(tmp_path):
     assert contents(tmp_path) == before
 
 
-@pytest.mark.once
+@pytest.mark.once(on="torch")
 def test_after_kill_9_hyperband_goes_on_and_promotes_with_weights(tmp_path):
     settings = f"tuning.Search(soc.recipe(**{TINY_RECIPE}), tuning.SearchSpace([4], [2], [0]), 'hyperband')"
     process = start_python(
@@ -65,7 +65,7 @@ def test_after_kill_9_hyperband_goes_on_and_promotes_with_weights(tmp_path):
     assert promoted < 0.8 * start
 
 
-@pytest.mark.once
+@pytest.mark.once(on="torch")
 def test_a_failed_trial_is_recorded_and_if_all_fail_the_first_cause_is_the_error(tmp_path):
     settings = tuning.Search(replace(RECIPE, learning_rate=1e30), TWO_POINTS, "random")
     with pytest.raises(DenseNetError, match=r"All 2 trials .* The first: Training diverged in epoch 1"):
@@ -75,7 +75,7 @@ def test_a_failed_trial_is_recorded_and_if_all_fail_the_first_cause_is_the_error
     ] * 2
 
 
-@pytest.mark.once
+@pytest.mark.once(on="torch")
 def test_a_worker_from_outside_joins_a_listening_chief(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"

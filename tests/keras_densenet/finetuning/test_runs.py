@@ -50,7 +50,7 @@ def test_head_then_trunk_with_a_break_ends_where_an_unbroken_run_does(tmp_path, 
     assert contents(tmp_path / "run") == before
 
 
-@pytest.mark.once
+@pytest.mark.once(on="torch")
 def test_several_labels_an_image_train_from_scratch(tmp_path, photo_folder, tiny_weights):
     files = sorted(photo_folder.glob("*/*.png"))
     rows = [f"{file},{file.parent.name}{'|even' * (index % 2 == 0)}\n" for index, file in enumerate(files)]
