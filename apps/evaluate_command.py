@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 from apps.options import AsJson, ImageFolder, LabelColumns, LabelSeparator
 from apps.runtime import import_quietly, running
@@ -32,6 +32,8 @@ def evaluate(
     image_folder: ImageFolder = None,
 ) -> None:
     """Score a model: on Sort-of-CLEVR by family and subtype, or a classifier on your images by class."""
+    if data and seed:
+        raise BadParameter("--seed is for generated scenes, so it does not go with --data.")
     with running(needs_tensorflow=False):
         import keras_densenet as kd
         from keras_densenet.files import load_model
@@ -47,6 +49,8 @@ def evaluate(
                 loaded, data, split, kd.Columns(label_column or (), label_separator, image_folder)
             )
             show, split_name = show_class_scores, scores["split"]
+        elif label_column or label_separator or image_folder:
+            raise BadParameter("The options for reading a CSV file are for a classifier.")
         else:
             scores = _on_scenes(loaded, data, split or "test", seed)
             show, split_name = show_accuracy, split or "test"

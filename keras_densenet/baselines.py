@@ -8,7 +8,7 @@ from keras import layers
 from keras_densenet.errors import check_integer, check_number
 from keras_densenet.layers import AppendCoordinates, FeaturesPerQuestion, SumPairs, TotalOverPairs
 from keras_densenet.trunk import check_image_shape
-from keras_densenet.vqa_parts import answering_model, question_inputs, question_term, strided_stem
+from keras_densenet.vqa_parts import answering_model, normalized, question_inputs, question_term, strided_stem
 
 CNN_FILTERS = (24, 24, 24, 24)
 RELATION_LAYERS = 4
@@ -73,9 +73,7 @@ def RelationNetworkVQA(
         # As a 1×1 convolution, a layer gets the backends' fused kernels and ConvolutionMuon's updates.
         x = layers.Conv2D(relation_units, 1, activation="relu", name=f"g{index}")(x)
     # Most pairs are background, so the total hardly differs from image to image until it is normalised.
-    x = layers.BatchNormalization(momentum=0.9, epsilon=1e-5, name="relations_norm")(
-        TotalOverPairs(name="relations")(x)
-    )
+    x = normalized(TotalOverPairs(name="relations")(x), "relations_norm")
     for index in (1, 2):
         x = layers.Dense(hidden_units, activation="relu", name=f"f{index}")(x)
     return answering_model(inputs, layers.Dropout(dropout, name="dropout")(x), answers, labels, name)

@@ -7,13 +7,13 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_densenet import inspection, pretrained
+from keras_densenet import inspection
 from keras_densenet.backends import Tensor
 from keras_densenet.backends.portable import EPSILON
 from keras_densenet.densenet import DenseNet
 from keras_densenet.errors import InputError
 from keras_densenet.layers import ImagenetScaling
-from keras_densenet.layers.inputs import PREPROCESSED_INPUT
+from keras_densenet.timm_checkpoints import load_timm
 
 FIRST_LAYER, LAST_LAYER = "conv1_conv", "relu"
 TRUNK_NAMES = r"conv\d_.*|pool\d.*|bn|relu"
@@ -42,9 +42,7 @@ def from_keras_applications(model: keras.Model, include_preprocessing: bool = Fa
         raise InputError(
             f"The model {model.name!r} has several inputs. Convert the DenseNet in it by itself."
         )
-    bare = _reads_its_input_directly(source)
-    name = PREPROCESSED_INPUT if bare and not include_preprocessing else "image"
-    image = keras.Input(source.inputs[0].shape[1:], name=name)
+    image = keras.Input(source.inputs[0].shape[1:], name="image")
     scaled = ImagenetScaling(dtype="float32", name="scaling")(image) if include_preprocessing else image
     outputs = _convert(source, scaled)
     if any(isinstance(each, _Inside) for each in keras.tree.flatten(outputs)):
@@ -72,13 +70,6 @@ def _holds_densenet(model: keras.Model) -> bool:
         layer.name == "conv2_block1_0_bn" or (isinstance(layer, keras.Model) and _holds_densenet(layer))
         for layer in model.layers
     )
-
-
-def _reads_its_input_directly(model: keras.Model) -> bool:
-    first = model.operations[1]
-    if isinstance(first, keras.Model):
-        return _reads_its_input_directly(inspection.as_functional(first))
-    return isinstance(first, keras.layers.ZeroPadding2D)
 
 
 def _convert(model: keras.Model, x: Tensor) -> Any:
@@ -123,7 +114,7 @@ def _our_trunk(source: keras.Model, x: Tensor) -> Tensor:
             tensors |= {f"features.{key}.{part}": array for part, array in _as_timm(layer).items()}
             trunk.get_layer(ours).trainable = layer.trainable
     trunk.get_layer("stem_standardize").trainable = trunk.get_layer("stem_pool").trainable
-    pretrained.load_timm(trunk, tensors)
+    load_timm(trunk, tensors)
     return trunk.output
 
 

@@ -10,7 +10,6 @@ from keras_densenet.backends import Tensor
 from keras_densenet.errors import InputError, check_choice, check_integer
 from keras_densenet.files import PathLike
 from keras_densenet.layers import ImagenetScaling, LabelledDense, NormalizeActivate
-from keras_densenet.layers.inputs import PREPROCESSED_INPUT
 from keras_densenet.trunk import POOLINGS, Trunk, check_image_shape, conv, dense_stages
 
 DEFAULT_IMAGE_SIZE = 224
@@ -90,9 +89,7 @@ def DenseNet(
         labels = pretrained.imagenet_labels()
 
     if input_tensor is None:
-        x = inputs = keras.Input(
-            tuple(input_shape), name="image" if include_preprocessing else PREPROCESSED_INPUT
-        )
+        x = inputs = keras.Input(tuple(input_shape), name="image")
     else:
         x, sources = input_tensor, keras.utils.get_source_inputs(input_tensor)
         inputs = sources[0] if len(sources) == 1 else sources

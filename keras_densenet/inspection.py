@@ -1,6 +1,6 @@
 """What a built or loaded model takes and returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -8,7 +8,18 @@ import keras
 from keras_densenet.densenet import DEFAULT_IMAGE_SIZE
 from keras_densenet.errors import InputError
 from keras_densenet.layers import DenseLayer
-from keras_densenet.layers.inputs import PREPROCESSED_INPUT, imagenet_scaling
+from keras_densenet.layers.inputs import imagenet_scaling
+
+# At inference, these and the random augmentations leave the pixels' range as it is.
+KEEPING_RANGE = (
+    keras.layers.InputLayer,
+    keras.layers.ZeroPadding2D,
+    keras.layers.Resizing,
+    keras.layers.CenterCrop,
+    keras.layers.Cropping2D,
+    keras.layers.GaussianNoise,
+    keras.layers.Dropout,
+)
 
 
 def answers_questions(model: keras.Model) -> bool:
@@ -23,28 +34,41 @@ def is_classifier(model: keras.Model) -> bool:
 
 def check_classifier(model: keras.Model) -> None:
     # Another library's classifier would run, but on pixels scaled in a way it may not expect.
-    if not (is_classifier(model) and _is_densenet(model)):
+    if not (is_classifier(model) and any(isinstance(step, DenseLayer) for step in _steps(model))):
         raise InputError(
             f"The model {model.name!r} is not an image classifier built with keras_densenet.DenseNet."
         )
 
 
-def _is_densenet(model: keras.Model) -> bool:
-    return any(
-        isinstance(layer, DenseLayer) or (isinstance(layer, keras.Model) and _is_densenet(layer))
-        for layer in model.layers
+def _steps(model: keras.Model) -> Iterator[keras.Operation]:
+    """Layers and bare operations from input to output, with those of nested models in their place."""
+    for step in getattr(model, "operations", model.layers):
+        yield from _steps(step) if isinstance(step, keras.Model) else [step]
+
+
+def _last_step(model: keras.Model) -> keras.Operation:
+    return list(_steps(model))[-1]
+
+
+def _leaves_scaling_to_caller(model: keras.Model) -> bool:
+    """Whether the pixels reach the stem as they came, as with `include_preprocessing=False`."""
+    first = next(
+        step
+        for step in _steps(model)
+        if not (isinstance(step, KEEPING_RANGE) or type(step).__name__.startswith("Rand"))
     )
+    return first.name == "stem_conv"
 
 
 def returns_logits(model: keras.Model) -> bool:
-    last = model.layers[-1]
+    last = _last_step(model)
     squashed = getattr(last, "activation", None) in (keras.activations.softmax, keras.activations.sigmoid)
-    return not (squashed or isinstance(last, keras.layers.Softmax))
+    return not (squashed or type(last).__name__ == "Softmax")
 
 
 def labels_of(model: keras.Model) -> list[str]:
     """The name of each class or answer; its index, if the model was given none."""
-    labels = getattr(model.layers[-1], "labels", None)
+    labels = getattr(_last_step(model), "labels", None)
     return list(labels or map(str, range(model.outputs[0].shape[-1])))
 
 
@@ -53,11 +77,11 @@ def call_on_pixels(call: Callable[[Any], Any], model: keras.Model, inputs: dict[
     if answers_questions(model):
         return call(inputs)
     image = inputs["image"]
-    return call(imagenet_scaling(image) if model.inputs[0].name == PREPROCESSED_INPUT else image)
+    return call(imagenet_scaling(image) if _leaves_scaling_to_caller(model) else image)
 
 
 def is_multi_label(model: keras.Model) -> bool:
-    return getattr(model.layers[-1], "activation", None) is keras.activations.sigmoid
+    return getattr(_last_step(model), "activation", None) is keras.activations.sigmoid
 
 
 def image_shape(model: keras.Model) -> tuple[int, ...]:

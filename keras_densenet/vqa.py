@@ -9,7 +9,7 @@ from keras_densenet.backends import Tensor
 from keras_densenet.errors import InputError, check_choice, check_integer
 from keras_densenet.layers import AppendCoordinates, FeaturesPerQuestion, QuestionFiLM, SubjectFiLM
 from keras_densenet.trunk import MAX_GROWTH_RATE, POOLINGS, Trunk, check_image_shape, conv, dense_stages
-from keras_densenet.vqa_parts import answering_model, question_inputs, question_term, strided_stem
+from keras_densenet.vqa_parts import answering_model, normalized, question_inputs, question_term, strided_stem
 
 STEM_FILTERS = (16, 32, 32)
 FILM_FILTERS = 32
@@ -96,7 +96,7 @@ def DilatedDenseNetVQA(
         x = conv(x, FILM_FILTERS if strided else 2 * growth_rate, 1, 1, "film_conv", trunk.regularizer())
     x = POOLINGS[pooling](name="pool")(dense_stages(x, trunk)[-1])
     if strided:
-        x = layers.BatchNormalization(momentum=0.9, epsilon=1e-5, name="pool_norm")(x)
+        x = normalized(x, "pool_norm")
 
     # A dense layer on [features, question] is a sum of two, and the first needs no question.
     seen = dense(x, hidden_units, "hidden_from_image")

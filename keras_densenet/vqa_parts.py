@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import keras
 
 from keras_densenet.backends import Tensor
+from keras_densenet.backends.portable import EPSILON
 from keras_densenet.errors import check_integer
 from keras_densenet.layers import LabelledDense, NormalizeActivate
+from keras_densenet.layers.normalization import MOMENTUM
 from keras_densenet.trunk import conv
 
 
@@ -40,6 +42,11 @@ def strided_stem(x: Tensor, widths: Sequence[int], regularizer: keras.Regularize
         x = conv(x, filters, 3, 2, f"stem_conv{index}", regularizer)
         x = NormalizeActivate(name=f"stem_norm{index}")(x)
     return x
+
+
+def normalized(x: Tensor, name: str) -> Tensor:
+    """Batch normalisation of vectors, with the dense layers' constants."""
+    return keras.layers.BatchNormalization(momentum=MOMENTUM, epsilon=EPSILON, name=name)(x)
 
 
 def answering_model(

@@ -16,6 +16,7 @@ from keras_densenet.training import (
     MAX_SEED,
     PRECISIONS,
     ConvolutionMuon,
+    decaying_kernels_only,
     seeded_building,
     warmup_cosine,
 )
@@ -179,9 +180,7 @@ class Recipe:
             )
         else:
             optimizer = keras.optimizers.Adam(rate, weight_decay=decay)
-        optimizer.exclude_from_weight_decay(
-            [weight for weight in model.trainable_weights if weight.ndim == 1]
-        )
+        optimizer = decaying_kernels_only(optimizer, model)
         model.compile(optimizer, "sparse_categorical_crossentropy", metrics=metrics(self.ternary))
 
     def split(self, name: str) -> Passes:

@@ -19,6 +19,7 @@ from sort_of_clevr.recipes import Recipe
 from sort_of_clevr.sheets import draw_answer_sheet
 
 MONITOR = "val_relational"
+SCORES = (*FAMILIES, "combined")
 
 
 def fit(
@@ -46,7 +47,7 @@ def fit(
 
 
 def validation_scores(epoch: Epoch) -> dict[str, float]:
-    return {name: epoch[f"val_{name}"] for name in (*FAMILIES, "combined") if f"val_{name}" in epoch}
+    return {name: epoch[f"val_{name}"] for name in SCORES if f"val_{name}" in epoch}
 
 
 def train(

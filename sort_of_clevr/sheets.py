@@ -13,6 +13,7 @@ from sort_of_clevr.phrases import phrase
 from sort_of_clevr.questions import Question, decode
 
 CONTACT_SHEET_SCENES = 32
+CONTACT_SHEET_COLUMNS = 8
 ANSWER_SHEET_SCENES = 6
 
 
@@ -21,12 +22,12 @@ def _show(axes: Any, image: np.ndarray) -> None:
     axes.set(xticks=[], yticks=[])
 
 
-def draw_contact_sheet(path: PathLike, images: np.ndarray, columns: int = 8) -> None:
+def draw_contact_sheet(path: PathLike, images: np.ndarray) -> None:
     """Images, each under its index."""
-    rows = -(-len(images) // columns)
-    with figure_at(path, 1.4 * columns, 1.55 * rows) as figure:
+    rows = -(-len(images) // CONTACT_SHEET_COLUMNS)
+    with figure_at(path, 1.4 * CONTACT_SHEET_COLUMNS, 1.55 * rows) as figure:
         for index, image in enumerate(images):
-            axes = figure.add_subplot(rows, columns, index + 1)
+            axes = figure.add_subplot(rows, CONTACT_SHEET_COLUMNS, index + 1)
             _show(axes, image)
             axes.set_title(str(index), fontsize=8)
 

@@ -10,12 +10,12 @@ from keras_densenet.errors import InputError
 from keras_densenet.figures import figure_at
 from keras_densenet.files import PathLike, atomically, load_model, read_json, write_json
 from keras_densenet.training import provenance
+from sort_of_clevr.runs import SCORES
 from tuning.settings import Search, trial_folder
 from tuning.space import HYPERPARAMETERS
 
 Result: TypeAlias = dict[str, Any]
 
-SCORES = ("non_relational", "relational", "ternary", "combined")
 COLUMNS = (
     "trial",
     "status",

@@ -17,6 +17,7 @@ from keras_densenet.addresses import parse_address
 from keras_densenet.errors import InputError
 from keras_densenet.files import PathLike
 from keras_densenet.processes import exit_with_parent
+from keras_densenet.training import read_settings
 from tuning.hypermodel import OBJECTIVE
 from tuning.oracles import open_oracle
 from tuning.settings import Search
@@ -53,7 +54,14 @@ def join(address: str, out: PathLike) -> None:
     """Run trials for the chief at "host:port" until its search ends. Both must see the folder `out`."""
     host, port = parse_address(address)
     folder = Path(out)
-    oracle = open_oracle(Search.stored_in(folder), folder)
+    settings = Search.stored_in(folder)
+    # Without the chief's data, this worker would fail every trial that it is given, or score it wrongly.
+    data = settings.recipe.data
+    if data and not (
+        Path(data).is_file() and settings.recipe.data_digest == read_settings(folder, "tune")["data_sha256"]
+    ):
+        raise InputError(f"The search reads {data}, which is missing or different here. Copy the chief's.")
+    oracle = open_oracle(settings, folder)
     environment = {
         "KERASTUNER_ORACLE_IP": host,
         "KERASTUNER_ORACLE_PORT": str(port),

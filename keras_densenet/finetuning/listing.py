@@ -42,7 +42,7 @@ class Listing:
 
     @cached_property
     def classes(self) -> list[str]:
-        return sorted({label for example in self.splits["train"] for label in example.labels})
+        return sorted({label for example in self.splits.get("train", ()) for label in example.labels})
 
     def check_classes(self) -> None:
         if len(self.classes) < 2:
@@ -71,6 +71,11 @@ class Listing:
         for _, members in sorted(groups.items()):
             count = min(max(1, round(share * len(members))), len(members) - 1)
             held_out.update(random.permutation(members)[:count].tolist())
+        kept = counts - Counter(label for index in held_out for label in examples[index].labels)
+        for index in sorted(held_out):  # A label that is no image's rarest may have lost all of its images.
+            if not all(kept[label] for label in examples[index].labels):
+                held_out.remove(index)
+                kept.update(examples[index].labels)
         if not held_out:
             raise InputError(f"{self.source} has one image a class, which leaves none for validation.")
         parts = {

@@ -108,8 +108,9 @@ def _fit(
 
 def _compile(model: keras.Model, objective: Objective, rate: float, steps: int) -> None:
     schedule = training.warmup_cosine(rate, 0, steps, WARMUP_SHARE)
-    optimizer = keras.optimizers.Adam(schedule, weight_decay=WEIGHT_DECAY)
-    optimizer.exclude_from_weight_decay([weight for weight in model.trainable_weights if weight.ndim == 1])
+    optimizer = training.decaying_kernels_only(
+        keras.optimizers.Adam(schedule, weight_decay=WEIGHT_DECAY), model
+    )
     model.compile(optimizer, objective.loss, metrics=[objective.metric()])
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
+from unicodedata import normalize
 
 from keras_densenet.errors import InputError, first_line
 from keras_densenet.files import PathLike
@@ -50,7 +51,7 @@ def read_table(source: Path, columns: Columns) -> Listing:
         for line, row in rows.items():
             if not row[paths]:
                 raise ValueError(f"line {line} names no image")
-            path = folder / row[paths].replace("\\", "/")
+            path = _image_path(folder, row[paths])
             split = SPLIT_NAMES.get(row[split_column].lower()) if split_column else "train"
             if split is None:
                 raise ValueError(f"the split in line {line} is none of train, val and test")
@@ -100,6 +101,13 @@ def _rows(source: Path) -> tuple[list[str], dict[int, Row]]:
     return named, {line: blank | dict(zip(headings, cells, strict=False)) for line, cells in lines.items()}
 
 
+def _image_path(folder: Path, cell: str) -> Path:
+    """macOS writes an accent as a character of its own, so a table and a file's name may differ in that."""
+    name = cell.replace("\\", "/")
+    spellings = [folder / each for each in (name, normalize("NFC", name), normalize("NFD", name))]
+    return spellings[0] if name.isascii() else next(filter(Path.exists, spellings), spellings[0])
+
+
 def _is_image_name(cell: str) -> bool:
     return Path(cell).suffix.lower() in SUFFIXES
 
@@ -111,6 +119,8 @@ def _path_column(headings: list[str], rows: dict[int, Row]) -> str:
 
 
 def _label_columns(headings: list[str], rows: dict[int, Row], wanted: Sequence[str]) -> Sequence[str]:
+    if not headings:
+        raise ValueError("it has no column of labels")
     if missing := [name for name in wanted if name not in headings]:
         raise ValueError(f"it has no column {missing[0]!r} of labels, but {', '.join(headings)}")
     if wanted or len(headings) == 1:
@@ -118,7 +128,7 @@ def _label_columns(headings: list[str], rows: dict[int, Row], wanted: Sequence[s
     named = [heading for heading in headings if re.fullmatch(LABEL_HEADING, heading, re.IGNORECASE)]
     if len(named) == 1:
         return named
-    if headings and all(row[heading].lower() in FLAGS for row in rows.values() for heading in headings):
+    if all(row[heading].lower() in FLAGS for row in rows.values() for heading in headings):
         return headings
     raise ValueError(
         f"give --label-column to say where the labels are. Its columns are {', '.join(headings)}"

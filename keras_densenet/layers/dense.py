@@ -5,7 +5,8 @@ from typing import Any
 import keras
 
 from keras_densenet.backends import Step, Tensor, kernels
-from keras_densenet.layers.normalization import Activate, Shape, Standardize, part_of, register
+from keras_densenet.layers.common import Shape, register
+from keras_densenet.layers.normalization import Activate, Standardize, part_of
 from keras_densenet.layers.weights import he_uniform
 
 # No map is this wide, so every larger rate computes the same, and kernels count in 32 bits.

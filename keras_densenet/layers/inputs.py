@@ -7,10 +7,7 @@ import numpy as np
 from keras import ops
 
 from keras_densenet.backends import Tensor
-from keras_densenet.layers.normalization import Shape, register
-
-# The name of the input of a model that leaves scaling to its caller.
-PREPROCESSED_INPUT = "preprocessed_image"
+from keras_densenet.layers.common import Shape, register
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)

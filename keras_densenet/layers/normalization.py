@@ -1,19 +1,16 @@
 """Batch normalisation in two halves: statistics for a map's producer, scale and shift for its consumers."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 from keras import ops
 
 from keras_densenet.backends import Step, Tensor, kernels
+from keras_densenet.layers.common import Shape, register
 from keras_densenet.layers.weights import channel_weight
 
-Shape: TypeAlias = tuple[Any, ...]
-
 MOMENTUM = 0.9
-
-register = keras.saving.register_keras_serializable(package="keras_densenet")
 
 
 def part_of(layer: keras.Layer, name: str) -> dict[str, Any]:

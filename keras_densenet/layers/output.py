@@ -6,7 +6,7 @@ from typing import Any
 import keras
 
 from keras_densenet.errors import InputError
-from keras_densenet.layers.normalization import register
+from keras_densenet.layers.common import register
 
 
 def check_labels(labels: Sequence[str], count: int) -> None:

@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from keras_densenet.backends import Tensor
-from keras_densenet.layers.normalization import Shape, register
+from keras_densenet.layers.common import Shape, register
 
 
 def modulate(maps: Tensor, film: Tensor) -> Tensor:

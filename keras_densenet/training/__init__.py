@@ -4,7 +4,7 @@ from keras_densenet.training.building import MAX_EPOCHS, MAX_SEED, PRECISIONS, s
 from keras_densenet.training.checkpoints import epochs_done
 from keras_densenet.training.fitting import fit
 from keras_densenet.training.folders import CHECKPOINTS, claim_folder, read_settings
-from keras_densenet.training.optimizers import ConvolutionMuon, warmup_cosine
+from keras_densenet.training.optimizers import ConvolutionMuon, decaying_kernels_only, warmup_cosine
 from keras_densenet.training.records import provenance, summary
 from keras_densenet.training.running import is_finished, read_results, run
 
@@ -15,6 +15,7 @@ __all__ = [
     "PRECISIONS",
     "ConvolutionMuon",
     "claim_folder",
+    "decaying_kernels_only",
     "epochs_done",
     "fit",
     "is_finished",

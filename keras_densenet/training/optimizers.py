@@ -1,4 +1,4 @@
-"""Muon for convolutions, and a learning-rate schedule."""
+"""Muon for convolutions, the reach of weight decay, and a learning-rate schedule."""
 
 import math
 
@@ -6,7 +6,7 @@ import keras
 from keras import ops
 
 from keras_densenet.backends import Tensor
-from keras_densenet.layers.normalization import register
+from keras_densenet.layers.common import register
 
 
 @register
@@ -25,6 +25,11 @@ class ConvolutionMuon(keras.optimizers.Muon):
 
     def lr_adjust(self, x: Tensor) -> Tensor:
         return x * (self.rms_rate * math.sqrt(max(math.prod(x.shape[:-1]), x.shape[-1])))
+
+
+def decaying_kernels_only(optimizer: keras.Optimizer, model: keras.Model) -> keras.Optimizer:
+    optimizer.exclude_from_weight_decay([weight for weight in model.trainable_weights if weight.ndim == 1])
+    return optimizer
 
 
 def warmup_cosine(

@@ -64,6 +64,8 @@ def test_every_senseless_number_is_refused_by_name(command, tmp_path):
         ("tune --join 127.0.0.1:8470", "--out"),
         ("evaluate gone.keras", "does not exist"),
         ("evaluate {classifier}", "Give --data"),
+        ("evaluate --data a.npz --seed 1", "--seed"),
+        ("evaluate --label-column kind", "for a classifier"),
         ("finetune gone", "does not exist"),
         ("finetune . --image-size 8", "image_size must be"),
         ("classify a.png --out pictures", "--explain"),

@@ -137,3 +137,19 @@ def test_what_would_not_convert_faithfully_is_refused(classifier):
     for model, cause in ((classifier, "holds no DenseNet"), (altered, "altered"), (tapped, "inside")):
         with pytest.raises(kd.InputError, match=cause):
             kd.from_keras_applications(model)
+
+
+@pytest.mark.parametrize("scaling", ["the builder's", "the caller's", "the user's own"])
+def test_a_wrapped_classifier_keeps_its_labels_and_gets_its_pixels_scaled_once(
+    classifier, photo_folder, scaling
+):
+    options = {"input_shape": (32, 32, 3), "classes": 6, "labels": classifier.layers[-1].labels}
+    inner = kd.DenseNet((2, 1), 4, 0.5, 2, include_preprocessing=scaling == "the builder's", **options)
+    inner.set_weights(classifier.get_weights())
+    own = [kd.layers.ImagenetScaling()] if scaling == "the user's own" else []
+    wrapped = keras.Sequential([keras.Input((32, 32, 3)), keras.layers.RandomFlip(), *own, inner])
+    found, expected = (
+        {each.label: each.probability for each in next(kd.classify(model, photo_folder)).predictions}
+        for model in (wrapped, classifier)
+    )
+    assert found == pytest.approx(expected, abs=1e-5)

@@ -2,7 +2,7 @@ import csv
 import json
 import socket
 import threading
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import keras
 import pytest
@@ -12,6 +12,7 @@ import sort_of_clevr as soc
 import tuning
 from keras_densenet import DenseNetError, InputError
 from keras_densenet.files import load_model
+from keras_densenet.training import claim_folder
 from tests.helpers import TINY_RECIPE, contents, start_python, wait_for
 
 RECIPE = soc.recipe(**TINY_RECIPE)
@@ -101,3 +102,13 @@ def test_a_wrong_best_json_is_named(tmp_path, text):
     (tmp_path / "best.json").write_text(text)
     with pytest.raises(InputError, match=r"best\.json"):
         tuning.read_best(tmp_path / "best.json")
+
+
+@pytest.mark.once
+def test_a_worker_without_the_chiefs_data_takes_no_trial(tmp_path):
+    settings = asdict(tuning.Search(replace(RECIPE, data=str(tmp_path / "data.npz")))) | {"data_sha256": "0"}
+    with claim_folder(tmp_path / "search", "tune", settings):
+        for _ in ("missing", "different"):
+            with pytest.raises(InputError, match="missing or different"):
+                tuning.join("127.0.0.1:1", tmp_path / "search")
+            (tmp_path / "data.npz").touch()

@@ -11,7 +11,6 @@ import tensorflow as tf
 from keras_densenet import inspection
 from keras_densenet.backends.formats.decoding import decode_and_crop
 from keras_densenet.backends.formats.signature import Served, input_specs, named_function, signed_archive
-from keras_densenet.densenet import DEFAULT_IMAGE_SIZE
 
 TOP = 5
 
@@ -38,7 +37,7 @@ def write(model: keras.Model, path: Path) -> None:
 
 
 def _classify_bytes(model: keras.Model, serve: Any, image_bytes: Any) -> dict[str, Any]:
-    shape = tuple(size or DEFAULT_IMAGE_SIZE for size in model.inputs[0].shape[1:])
+    shape = inspection.image_shape(model)
     scores = serve(
         tf.map_fn(partial(decode_and_crop, shape=shape), image_bytes, fn_output_signature=tf.float32)
     )

@@ -87,6 +87,7 @@ def test_validation_takes_its_share_of_every_class(sizes, share, seed):
     "text",
     [
         TABLE,
+        TABLE.replace("é", "e\u0301"),
         "\ufeff" + TABLE.replace("\n", "\r\n"),
         TABLE.replace(",", ";").replace("/", "\\") + ";\n\n",
         TABLE.replace(",", "\t").replace("|", "; "),
@@ -119,6 +120,7 @@ def test_options_settle_what_a_table_leaves_open(tmp_path):
         (TABLE.replace("cat|dog", "cat,dog"), "line 4 has more cells"),
         (TABLE.replace("cat|dog", ""), "b.png has no label"),
         (TABLE.replace(".png", ".jpg"), "--image-folder"),
+        ("path,split\na.png,train\n", "no column of labels"),
         ("path,age,kind\na.png,3,cat\n", "--label-column"),
         ("path,label,split\na.png,cat,train\na.png,cat,test\n", "second split"),
     ],
@@ -126,3 +128,15 @@ def test_options_settle_what_a_table_leaves_open(tmp_path):
 def test_an_ambiguous_table_is_named(tmp_path, text, cause):
     with pytest.raises(kd.InputError, match=cause):
         table(tmp_path, text)
+
+
+def test_a_label_that_only_comes_with_others_keeps_a_training_image():
+    labels = [("b", "z"), ("b",), ("c", "z"), ("c",)]
+    listing = Listing(Path(), {"train": [Example(Path(str(n)), each) for n, each in enumerate(labels)]}, True)
+    for seed in range(20):
+        assert listing.with_validation(0.5, seed).classes == ["b", "c", "z"]
+
+
+def test_a_table_without_training_rows_is_named(tmp_path):
+    with pytest.raises(kd.InputError, match="no class to train on"):
+        table(tmp_path, "path,label,split\na.png,cat,val\nb.png,dog,test\n").check_classes()
