@@ -47,24 +47,24 @@ class Examples:
         return self.images.shape[1]
 
 
-def read_data(path: PathLike) -> dict[str, Examples]:
-    """A file's three splits, each scene's questions in the order of their families."""
+def read_data(path: PathLike, wanted: tuple[str, ...] = tuple(SPLIT_SIZES)) -> dict[str, Examples]:
+    """A file's splits, each scene's questions in the order of their families."""
     path = Path(path).resolve()
     if not path.is_file():
         raise InputError(f"The data set {path} is not a file. Name an .npz from `generate`, or a pickle.")
-    return _read_once(path, path.stat().st_size, path.stat().st_mtime_ns)
+    return _read_once(path, wanted, path.stat().st_size, path.stat().st_mtime_ns)
 
 
 @lru_cache(maxsize=1)
-def _read_once(path: Path, size: int, modified: int) -> dict[str, Examples]:
+def _read_once(path: Path, wanted: tuple[str, ...], size: int, modified: int) -> dict[str, Examples]:
     reserve_gpus_for_keras()
     try:
         _check_size(size)
         is_archive = path.suffix.lower() == ".npz"
-        splits = _read_archive(path) if is_archive else _read_pickle(path)
+        splits = _read_archive(path, wanted) if is_archive else _read_pickle(path)
         if len({(part.images.shape[1:], part.questions.shape[2:]) for part in splits.values()}) > 1:
             raise ValueError("its splits differ in image size or question width")
-        return {name: _by_family(_checked(part)) for name, part in splits.items()}
+        return {name: _by_family(_checked(splits[name])) for name in wanted}
     except Exception as error:  # A damaged file can cause any.
         raise InputError(f"{path} is not a usable Sort-of-CLEVR data set: {first_line(error)}.") from error
 
@@ -74,19 +74,19 @@ def _check_size(size: int) -> None:
         raise ValueError(f"it takes more than {MAX_BYTES // 10**9} GB")
 
 
-def _read_archive(path: Path) -> dict[str, Examples]:
+def _read_archive(path: Path, wanted: tuple[str, ...]) -> dict[str, Examples]:
     with zipfile.ZipFile(path) as zipped:
         _check_size(sum(member.file_size for member in zipped.infolist()))
     with np.load(path, allow_pickle=False) as arrays:
         if arrays.get("format", archive.FORMAT) != archive.FORMAT:
             raise ValueError("a newer keras-densenet wrote it")
         splits = {}
-        for split in SPLIT_SIZES:
+        for split in wanted:
             names = [field.name for field in fields(Examples)]
-            wanted = names if f"{split}_centres" in arrays else names[:3]
-            if missing := [name for name in wanted if f"{split}_{name}" not in arrays]:
+            needed = names if f"{split}_centres" in arrays else names[:3]
+            if missing := [name for name in needed if f"{split}_{name}" not in arrays]:
                 raise ValueError(f"it has no array {split}_{missing[0]}")
-            splits[split] = Examples(*(arrays[f"{split}_{name}"] for name in wanted))
+            splits[split] = Examples(*(arrays[f"{split}_{name}"] for name in needed))
         return splits
 
 

@@ -188,5 +188,5 @@ class Recipe:
         batch_size = self.batch_size if training else EVALUATION_BATCH_SIZE
         shared = (name, batch_size, self.seed, getattr(self, f"{name}_scenes"), training and self.augment)
         if self.data is not None:
-            return StoredSplit(self.data, *shared)
+            return StoredSplit(read_data(self.data)[name], *shared)
         return Split(*shared, self.questions_per_family if training else None, self.ternary, self.image_size)

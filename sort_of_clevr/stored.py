@@ -37,15 +37,14 @@ class StoredSplit(Passes):
 
     def __init__(
         self,
-        path: PathLike,
+        part: Examples,
         name: str,
         batch_size: int = 64,
         seed: int = 0,
         scenes: int | None = None,
         augment: bool = False,
     ) -> None:
-        check_choice("split", name, SPLIT_SIZES)
-        part = read_data(path)[name][:scenes]
+        part = part[:scenes]
         super().__init__(name, len(part), batch_size, seed)
         self.augment = augment
         self._questions = tf.constant(part.questions)
@@ -65,4 +64,5 @@ class StoredSplit(Passes):
 
 def read_dataset(path: PathLike, split: str, batch_size: int = 64, seed: int = 0) -> tf.data.Dataset:
     """What `dataset` gives, from our .npz or the common generator's pickle, without symmetries."""
-    return StoredSplit(path, split, batch_size, seed).next_epoch()
+    check_choice("split", split, SPLIT_SIZES)
+    return StoredSplit(read_data(path, (split,))[split], split, batch_size, seed).next_epoch()

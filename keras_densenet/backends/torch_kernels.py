@@ -15,6 +15,8 @@ from keras_densenet.backends.recomputing import Backward, Forward, RecomputingKe
 aten = torch.ops.aten
 
 CACHE_LINE = 64
+# Up to so many positions, rearranging a 1×1 kernel for the convolution costs more than it gains.
+FEW_POSITIONS = 256
 
 
 def _first(x: Tensor) -> Tensor:
@@ -161,6 +163,8 @@ class TorchKernels(RecomputingKernels):
         return aten.threshold_backward(gradient, active, 0, grad_input=gradient)
 
     def convolve(self, x: Tensor, kernel: Tensor, rate: Rate) -> Tensor:
+        if kernel.shape[:2] == (1, 1) and math.prod(x.shape[:-1]) <= FEW_POSITIONS:
+            return x @ kernel[0, 0]
         return _last(
             torch.conv2d(_first(x), kernel.permute(3, 2, 0, 1), None, 1, _padding(kernel, rate), rate)
         )

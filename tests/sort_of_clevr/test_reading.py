@@ -83,7 +83,7 @@ def test_edited_images_are_not_replaced_by_their_scenes(archive):
 )
 def test_a_faulty_archive_is_named(archive, changes, cause):
     with pytest.raises(InputError, match=rf"edited\.npz .*{cause}"):
-        soc.read_dataset(edited(archive, **changes), "train")
+        soc.read_dataset(edited(archive, **changes), "test")
 
 
 def test_settings_that_contradict_the_file_are_refused(archive):
