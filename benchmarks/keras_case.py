@@ -11,7 +11,7 @@ import numpy as np
 
 import keras_densenet as kd
 from benchmarks.keras_models import build
-from benchmarks.measure import Case, read_case, report, time_calls, time_onnx
+from benchmarks.measure import Case, read_case, report, time_onnx
 
 
 def random_batch(case: Case) -> tuple[Any, np.ndarray]:
@@ -44,6 +44,20 @@ def time_fit(model: keras.Model, case: Case) -> list[float]:
     return ends
 
 
+def time_predict(model: keras.Model, case: Case) -> list[float]:
+    """Batches within one call: on TensorFlow, whole calls end on a coarse grid of times."""
+    ends: list[float] = []
+
+    class Clock(keras.callbacks.Callback):
+        def on_predict_batch_end(self, batch: int, logs: Any = None) -> None:
+            keras.ops.convert_to_numpy(logs["outputs"])  # Waits for the device.
+            ends.append(time.perf_counter())
+
+    images = np.concatenate([random_batch(case)[0]] * (2 + case.steps))
+    model.predict(images, case.batch, verbose=0, callbacks=[Clock()])
+    return ends
+
+
 def device_peak() -> int:
     """Peak bytes on a GPU, or 0 without one."""
     backend = sys.modules[keras.backend.backend()]
@@ -65,7 +79,7 @@ def main(case: Case) -> None:
     if case.task == "train":
         ends = time_fit(model, case)
     elif case.task == "predict":
-        ends = time_calls(lambda: model.predict(inputs, case.batch, verbose=0), 2 + case.steps)
+        ends = time_predict(model, case)
     else:
         with tempfile.TemporaryDirectory() as scratch:
             kd.export(model, Path(scratch, "model.onnx"), "onnx")
