@@ -3,6 +3,8 @@ import os
 from pathlib import Path
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # The backends' tests run side by side, and idle threads spin.
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # Tiny models spend their time compiling.
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
@@ -22,10 +24,18 @@ hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, m
 hypothesis.settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--everywhere", action="store_true", help="run the tests marked `mainly` on every backend"
+    )
+
+
 def pytest_collection_modifyitems(config, items):
     def runs_here(item):
-        once = item.get_closest_marker("once")
-        return once is None or keras.backend.backend() == once.kwargs.get("on", "tensorflow")
+        limit = item.get_closest_marker("once")
+        if not config.getoption("everywhere"):
+            limit = limit or item.get_closest_marker("mainly")
+        return limit is None or keras.backend.backend() == limit.kwargs.get("on", "tensorflow")
 
     config.hook.pytest_deselected(items=[item for item in items if not runs_here(item)])
     items[:] = filter(runs_here, items)

@@ -105,6 +105,7 @@ def assert_same_run(folder, single, untrained):
 
 
 @pytest.mark.skipif(BACKEND == "torch", reason="refused")
+@pytest.mark.mainly
 def test_two_devices_train_as_one_does(start, tmp_path, finished_run):
     process = start("train", "--out", tmp_path, TWO_DEVICES="1", JAX_NUM_CPU_DEVICES="2")
     assert "among 2 devices" in finish(process)
@@ -133,6 +134,7 @@ def test_a_killed_process_ends_the_job_which_then_resumes_and_ends_as_one_device
 
 
 @pytest.mark.skipif(BACKEND == "torch", reason="refused")
+@pytest.mark.mainly(on="jax")
 def test_finetuning_is_shared_out_too(start, tmp_path, photo_folder, tiny_weights):
     options = [f"--{name.replace('_', '-')}={value}" for name, value in FINETUNING.items()]
     command, out = ("finetune", photo_folder, "--weights", tiny_weights, *options), tmp_path / "run"

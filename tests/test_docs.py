@@ -40,9 +40,15 @@ def test_the_readmes_example_learns(run_examples):
     assert {"non_relational", "relational", "combined", "val_relational"} <= set(history)
 
 
-@pytest.mark.once(on="torch")
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES[1:] if blocks(page, "python")], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(
+            page, id=page.name, marks=pytest.mark.once(on="tensorflow" if page.stem == "export" else "torch")
+        )
+        for page in PAGES[1:]
+        if blocks(page, "python")
+    ],
 )
 def test_the_manuals_examples_run(run_examples, page):
     assert {"kd", "soc"} & set(run_examples(page))

@@ -134,6 +134,7 @@ def test_an_unreachable_hub_is_one_line(tmp_path):
     assert "Cannot download timm/densenet121.tv_in1k" in process.stderr
 
 
+@pytest.mark.mainly(on="jax")
 def test_ctrl_c_says_how_to_go_on_and_no_library_noise_shows(tmp_path, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
     options = ("--model", "cnn-mlp", "--train-scenes", 12, "--epochs", 500, "--out", tmp_path)

@@ -46,6 +46,7 @@ def test_tensorflow_alone_serves_a_trained_vqa_model(tmp_path, trained_vqa):
     assert tuple(json.loads((tmp_path / "served/assets.extra/labels.json").read_text())) == soc.ANSWERS
 
 
+@pytest.mark.mainly
 def test_a_classifier_is_served_at_any_batch_size(served_classifier, classifier):
     served = tf.saved_model.load(served_classifier)
     for count in (1, 5):

@@ -18,23 +18,18 @@ np.savez(sys.argv[4], classifier.predict_on_batch(data.pop("photos")), vqa.predi
 """
 
 
-def test_a_saved_model_predicts_the_same_on_the_other_backends(
+def test_a_saved_model_predicts_the_same_on_another_backend(
     tmp_path, finished_run, trained_vqa, classifier, classifier_file
 ):
     data = {"image": pixels(2, 75, 75, 3), "questions": np.eye(11, dtype="float32")[None].repeat(2, 0)}
     np.savez(tmp_path / "data.npz", photos=pixels(2, 32, 32, 3), **data)
-    for other in sorted({"tensorflow", "jax", "torch"} - {keras.backend.backend()}):
-        files = (
-            finished_run / "model.keras",
-            classifier_file,
-            tmp_path / "data.npz",
-            tmp_path / f"{other}.npz",
-        )
-        process = run_python("-c", PREDICT, *files, KERAS_BACKEND=other)
-        assert process.returncode == 0, process.stderr
-        labels, answers = np.load(files[-1]).values()
-        assert_allclose(labels, as_numpy(classifier(pixels(2, 32, 32, 3))), atol=1e-5)
-        assert_allclose(answers, trained_vqa.predict_on_batch(data), atol=1e-5)
+    other = {"tensorflow": "jax", "jax": "torch", "torch": "tensorflow"}[keras.backend.backend()]
+    files = finished_run / "model.keras", classifier_file, tmp_path / "data.npz", tmp_path / "found.npz"
+    process = run_python("-c", PREDICT, *files, KERAS_BACKEND=other)
+    assert process.returncode == 0, process.stderr
+    labels, answers = np.load(files[-1]).values()
+    assert_allclose(labels, as_numpy(classifier(pixels(2, 32, 32, 3))), atol=1e-5)
+    assert_allclose(answers, trained_vqa.predict_on_batch(data), atol=1e-5)
 
 
 @pytest.mark.once

@@ -62,6 +62,7 @@ def test_a_smaller_output_stride_fills_in_between_the_usual_features(weights, tm
         assert_allclose(dense[:, :: 32 // stride, :: 32 // stride], usual, atol=1e-4)
 
 
+@pytest.mark.mainly(on="torch")
 def test_a_pyramid_has_each_stages_map_and_trains_through_all(weights):
     options, images = (
         SIZE | {"weights": weights, "include_top": False, "output_stride": 16},

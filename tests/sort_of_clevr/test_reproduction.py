@@ -51,6 +51,7 @@ def test_the_four_models_get_the_same_budget_and_the_paper_protocol_departs_in_n
     assert soc.protocol("paper").departures() == {}
 
 
+@pytest.mark.mainly(on="torch")
 def test_the_relation_network_learns(tmp_path):
     sizes = {"train_scenes": 24, "validation_scenes": 25, "batch_size": 8}
     recipe = soc.protocol(relation_units=8, epochs=3, **sizes).recipe.changed(model="cnn-rn")
