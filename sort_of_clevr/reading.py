@@ -52,6 +52,8 @@ def read_data(path: PathLike, wanted: tuple[str, ...] = tuple(SPLIT_SIZES)) -> d
     path = Path(path).resolve()
     if not path.is_file():
         raise InputError(f"The data set {path} is not a file. Name an .npz from `generate`, or a pickle.")
+    if not _is_archive(path):  # A pickle is read whole, so one reading serves every split.
+        wanted = tuple(SPLIT_SIZES)
     return _read_once(path, wanted, path.stat().st_size, path.stat().st_mtime_ns)
 
 
@@ -60,13 +62,16 @@ def _read_once(path: Path, wanted: tuple[str, ...], size: int, modified: int) ->
     reserve_gpus_for_keras()
     try:
         _check_size(size)
-        is_archive = path.suffix.lower() == ".npz"
-        splits = _read_archive(path, wanted) if is_archive else _read_pickle(path)
+        splits = _read_archive(path, wanted) if _is_archive(path) else _read_pickle(path)
         if len({(part.images.shape[1:], part.questions.shape[2:]) for part in splits.values()}) > 1:
             raise ValueError("its splits differ in image size or question width")
-        return {name: _by_family(_checked(splits[name])) for name in wanted}
+        return {name: _by_family(_checked(part)) for name, part in splits.items()}
     except Exception as error:  # A damaged file can cause any.
         raise InputError(f"{path} is not a usable Sort-of-CLEVR data set: {first_line(error)}.") from error
+
+
+def _is_archive(path: Path) -> bool:
+    return path.suffix.lower() == ".npz"
 
 
 def _check_size(size: int) -> None:

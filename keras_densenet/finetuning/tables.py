@@ -104,8 +104,10 @@ def _rows(source: Path) -> tuple[list[str], dict[int, Row]]:
 def _image_path(folder: Path, cell: str) -> Path:
     """macOS writes an accent as a character of its own, so a table and a file's name may differ in that."""
     name = cell.replace("\\", "/")
+    if name.isascii():
+        return folder / name
     spellings = [folder / each for each in (name, normalize("NFC", name), normalize("NFD", name))]
-    return spellings[0] if name.isascii() else next(filter(Path.exists, spellings), spellings[0])
+    return next(filter(Path.exists, spellings), spellings[0])
 
 
 def _is_image_name(cell: str) -> bool:
