@@ -11,7 +11,7 @@ from apps.runtime import native_output_silenced
 from apps.terminal import note
 
 if TYPE_CHECKING:
-    from keras_densenet.backends import Devices
+    from keras_densenet.training.devices.base import Devices
 
 PANEL = "Several devices and machines"
 
@@ -28,7 +28,8 @@ ProcessId = Annotated[
 
 
 def chosen_devices(distribute: bool, coordinator: str | None, processes: int, process_id: int) -> "Devices":
-    from keras_densenet.backends import ONE_DEVICE, all_devices
+    from keras_densenet.training.devices import all_devices
+    from keras_densenet.training.devices.base import ONE_DEVICE
 
     if not distribute:
         if (coordinator, processes, process_id) != (None, 1, 0):

@@ -36,8 +36,8 @@ def evaluate(
         raise BadParameter("--seed is for generated scenes, so it does not go with --data.")
     with running(needs_tensorflow=False):
         import keras_densenet as kd
-        from keras_densenet.files import load_model
-        from keras_densenet.inspection import is_classifier
+        from keras_densenet.models.inspection import is_classifier
+        from keras_densenet.utils.files import load_model
 
         loaded = load_model(model) if model else None
         if loaded and is_classifier(loaded):

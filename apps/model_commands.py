@@ -31,7 +31,7 @@ def classify(
     folder = explanation_folder(explain, out)
     with running(needs_tensorflow=False):
         import keras_densenet as kd
-        from keras_densenet.files import load_model
+        from keras_densenet.utils.files import load_model
 
         classifier = load_model(model) if model else kd.DenseNet121(weights=weights or "imagenet")
         classified, failed = [], False
@@ -61,7 +61,7 @@ def export(
     """Export a classifier or a VQA model for serving, and check the export against it."""
     with running(needs_tensorflow=False):
         import keras_densenet as kd
-        from keras_densenet.files import load_model
+        from keras_densenet.utils.files import load_model
 
         source = load_model(model)
         with native_output_silenced():

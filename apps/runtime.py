@@ -30,7 +30,7 @@ def running(resumable_in: Path | None = None, needs_tensorflow: bool = True) -> 
         if needs_tensorflow:
             import_quietly("tensorflow")
         from keras_densenet import DenseNetError
-        from keras_densenet.backends import is_out_of_memory
+        from keras_densenet.training.devices import is_out_of_memory
 
         try:
             with _insistent_interrupts():

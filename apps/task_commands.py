@@ -40,7 +40,7 @@ def ask(
     folder = explanation_folder(explain, out)
     with running():
         import sort_of_clevr as soc
-        from keras_densenet.files import load_model
+        from keras_densenet.utils.files import load_model
 
         reply = soc.ask(load_model(*model) if model else soc.pretrained_model(), image, question, folder)
         if as_json:

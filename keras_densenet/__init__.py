@@ -1,15 +1,25 @@
 """DenseNets for Keras 3, the same on TensorFlow, JAX and torch."""
 
-from keras_densenet.backends import all_devices
-from keras_densenet.baselines import CnnMlpVQA, RelationNetworkVQA
-from keras_densenet.classification import classify
-from keras_densenet.converting import from_keras_applications
-from keras_densenet.densenet import DenseNet, DenseNet121, DenseNet161, DenseNet169, DenseNet201, DenseNet264
+from keras_densenet.classifier.gradcam import grad_cam
+from keras_densenet.classifier.metrics import evaluate
+from keras_densenet.classifier.prediction import classify
+from keras_densenet.classifier.settings import Finetuning
+from keras_densenet.classifier.task import finetune
+from keras_densenet.data.tables import Columns
 from keras_densenet.errors import DenseNetError, DivergedError, ExportError, InputError, WriteError
-from keras_densenet.explaining import grad_cam
-from keras_densenet.exporting import export
-from keras_densenet.finetuning import Columns, Finetuning, evaluate, finetune
-from keras_densenet.vqa import DilatedDenseNetVQA
+from keras_densenet.models.baselines import CnnMlpVQA, RelationNetworkVQA
+from keras_densenet.models.conversion import from_keras_applications
+from keras_densenet.models.densenet import (
+    DenseNet,
+    DenseNet121,
+    DenseNet161,
+    DenseNet169,
+    DenseNet201,
+    DenseNet264,
+)
+from keras_densenet.models.vqa import DilatedDenseNetVQA
+from keras_densenet.serving.exporter import export
+from keras_densenet.training.devices import all_devices
 
 __version__ = "0.1.0"
 

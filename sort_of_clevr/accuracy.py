@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from keras_densenet.backends import Tensor
 from keras_densenet.errors import InputError, check_choice
-from keras_densenet.inspection import answers_questions
+from keras_densenet.models.inspection import answers_questions
+from keras_densenet.utils.types import Tensor
 from sort_of_clevr.answers import ANSWERS
 from sort_of_clevr.questions import FAMILIES, NARROW, PER_FAMILY, SUBTYPES, WIDE, decode, families
 from sort_of_clevr.scenes import IMAGE_SIZE

@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from keras_densenet.backends import Tensor
 from keras_densenet.errors import InputError
+from keras_densenet.utils.types import Tensor
 from sort_of_clevr.questions import WIDE, Question, decode, is_ternary
 from sort_of_clevr.scenes import OBJECTS, Scenes
 

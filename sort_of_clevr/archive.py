@@ -9,7 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from keras_densenet.errors import InputError
-from keras_densenet.files import PathLike, atomically, check_absent
+from keras_densenet.utils.files import atomically, check_absent
+from keras_densenet.utils.types import PathLike
 from sort_of_clevr.answers import answer
 from sort_of_clevr.data import Split
 from sort_of_clevr.passes import SPLIT_SIZES

@@ -7,10 +7,10 @@ import keras
 import numpy as np
 from PIL import Image
 
+from keras_densenet.classifier.gradcam import GradCam, draw_explanation
+from keras_densenet.data.images import read_image
 from keras_densenet.errors import InputError
-from keras_densenet.explaining import GradCam, draw_explanation
-from keras_densenet.files import PathLike
-from keras_densenet.images import read_image
+from keras_densenet.utils.types import PathLike
 from sort_of_clevr.accuracy import task_of
 from sort_of_clevr.answers import answer_text
 from sort_of_clevr.phrases import phrase, understand

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from keras_densenet.figures import figure_at
-from keras_densenet.files import atomically, write_json
+from keras_densenet.utils.files import atomically, write_json
+from keras_densenet.utils.plots import figure_at
 from sort_of_clevr.protocols import Protocol
 
 SCORES = ("non_relational", "relational", "combined")

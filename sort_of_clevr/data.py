@@ -2,8 +2,8 @@
 
 import tensorflow as tf
 
-from keras_densenet.backends import Tensor
 from keras_densenet.errors import check_integer
+from keras_densenet.utils.types import Tensor
 from sort_of_clevr import scenes as scene_ops
 from sort_of_clevr.answers import answer
 from sort_of_clevr.passes import SPLIT_SIZES, Passes

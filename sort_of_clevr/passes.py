@@ -6,9 +6,11 @@ from typing import TypeAlias
 
 import tensorflow as tf
 
-from keras_densenet.backends import ONE_DEVICE, Devices, Tensor, reserve_gpus_for_keras
 from keras_densenet.errors import check_choice, check_integer
 from keras_densenet.training import MAX_SEED
+from keras_densenet.training.devices import reserve_gpus_for_keras
+from keras_densenet.training.devices.base import ONE_DEVICE, Devices
+from keras_densenet.utils.types import Tensor
 from sort_of_clevr.scenes import random_permutations, subkey
 
 Batch: TypeAlias = tuple[dict[str, Tensor], Tensor]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_densenet.backends import Tensor
 from keras_densenet.errors import InputError
+from keras_densenet.utils.types import Tensor
 from sort_of_clevr.scenes import OBJECTS, random_integers, subkey
 
 FAMILIES = {

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from keras_densenet.backends import reserve_gpus_for_keras
 from keras_densenet.errors import InputError, first_line
-from keras_densenet.files import PathLike
+from keras_densenet.training.devices import reserve_gpus_for_keras
+from keras_densenet.utils.types import PathLike
 from sort_of_clevr import archive
 from sort_of_clevr.answers import ANSWERS
 from sort_of_clevr.passes import SPLIT_SIZES

@@ -11,6 +11,8 @@ import keras
 
 import keras_densenet as kd
 from keras_densenet.errors import InputError, check_choice, check_integer, check_number
+from keras_densenet.models.densenet import StageConfig
+from keras_densenet.models.vqa import STEM_FILTERS
 from keras_densenet.training import (
     MAX_EPOCHS,
     MAX_SEED,
@@ -20,8 +22,6 @@ from keras_densenet.training import (
     seeded_building,
     warmup_cosine,
 )
-from keras_densenet.trunk import Trunk
-from keras_densenet.vqa import STEM_FILTERS
 from sort_of_clevr.accuracy import metrics
 from sort_of_clevr.answers import ANSWERS, answer_labels
 from sort_of_clevr.data import Split
@@ -92,7 +92,7 @@ class Recipe:
     def __post_init__(self) -> None:
         check_choice("model", self.model, MODELS)
         shared = ("blocks", "growth_rate", "compression", "dilation_base", "dropout", "l2")
-        Trunk(**{name: getattr(self, name) for name in shared})  # It checks them.
+        StageConfig(**{name: getattr(self, name) for name in shared})  # It checks them.
         if self.model == "densenet" and self.dilation_base != 1:
             raise InputError(f"The model densenet has dilation base 1, not {self.dilation_base}.")
         for name in ("blocks", "stem_filters"):

@@ -3,7 +3,7 @@
 import numpy as np
 import tensorflow as tf
 
-from keras_densenet.backends import Tensor
+from keras_densenet.utils.types import Tensor
 from sort_of_clevr.scenes import COLOURS, RADIUS, Scenes
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import keras
 
-from keras_densenet.files import PathLike, read_json
 from keras_densenet.training import CHECKPOINTS, claim_folder, epochs_done, is_finished, read_results
+from keras_densenet.utils.files import read_json
+from keras_densenet.utils.types import PathLike
 from sort_of_clevr.comparison import write_comparison
 from sort_of_clevr.protocols import Protocol
 from sort_of_clevr.recipes import EVALUATION_BATCH_SIZE, Recipe

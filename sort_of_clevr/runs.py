@@ -9,10 +9,11 @@ from typing import Any
 import keras
 
 from keras_densenet import training
-from keras_densenet.backends import ONE_DEVICE, Devices
-from keras_densenet.figures import draw_curves
-from keras_densenet.files import PathLike, save_model
 from keras_densenet.training.checkpoints import Epoch, best_epoch
+from keras_densenet.training.devices.base import ONE_DEVICE, Devices
+from keras_densenet.utils.files import save_model
+from keras_densenet.utils.plots import draw_curves
+from keras_densenet.utils.types import PathLike
 from sort_of_clevr.accuracy import evaluate
 from sort_of_clevr.questions import FAMILIES, families
 from sort_of_clevr.recipes import Recipe

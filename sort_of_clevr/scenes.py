@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from keras_densenet.backends import Tensor
 from keras_densenet.errors import InputError, check_integer
+from keras_densenet.utils.types import Tensor
 
 COLOURS = {
     "red": (255, 0, 0),

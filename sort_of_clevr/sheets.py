@@ -5,8 +5,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_densenet.figures import figure_at
-from keras_densenet.files import PathLike
+from keras_densenet.utils.plots import figure_at
+from keras_densenet.utils.types import PathLike
 from sort_of_clevr.answers import answer_text
 from sort_of_clevr.passes import Batch
 from sort_of_clevr.phrases import phrase

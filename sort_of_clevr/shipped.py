@@ -4,7 +4,7 @@ from importlib import resources
 
 import keras
 
-from keras_densenet.files import load_model
+from keras_densenet.utils.files import load_model
 
 
 def pretrained_model() -> keras.Model:

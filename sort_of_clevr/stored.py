@@ -3,9 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
-from keras_densenet.backends import Tensor
 from keras_densenet.errors import InputError, check_choice
-from keras_densenet.files import PathLike
+from keras_densenet.utils.types import PathLike, Tensor
 from sort_of_clevr import scenes as scene_ops
 from sort_of_clevr.answers import answer
 from sort_of_clevr.archive import CHUNK

@@ -15,8 +15,8 @@ from PIL import Image
 
 import keras_densenet as kd
 import sort_of_clevr as soc
-from keras_densenet.files import load_model, save_model
-from keras_densenet.finetuning import settings
+from keras_densenet.classifier import settings
+from keras_densenet.utils.files import load_model, save_model
 from tests.helpers import TINY_RECIPE, disturb, made_weights, pixels
 
 gc.set_threshold(100_000)  # Graphs are millions of small objects, which the collector would walk often.

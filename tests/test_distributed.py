@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 
 import keras_densenet as kd
 import sort_of_clevr as soc
-from keras_densenet.files import load_model
+from keras_densenet.utils.files import load_model
 from tests.helpers import TINY_RECIPE, run_python, start_python, wait_for
 
 BACKEND = keras.backend.backend()
@@ -52,7 +52,7 @@ np.testing.assert_allclose(weights_after_three_steps(engine.scope()), single, at
 TINY_COMMAND = f"""{VIRTUAL_DEVICES}
 import sort_of_clevr as soc
 from apps import cli, progress
-from keras_densenet.finetuning import settings
+from keras_densenet.classifier import settings
 soc.presets.PRESETS["quick"] = soc.recipe(**{TINY_RECIPE})
 settings.MODELS["densenet121"] = ((1, 1), 4)
 if os.environ.get("STALL"):

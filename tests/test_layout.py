@@ -25,4 +25,4 @@ def test_imports_go_one_way(rank):
 def test_one_subpackage_names_the_backends():
     package = ROOT / "keras_densenet"
     naming = [file for file in package.rglob("*.py") if imported_by(file) & {"tensorflow", "jax", "torch"}]
-    assert {file.relative_to(package).parts[0] for file in naming} == {"backends"}
+    assert {file.relative_to(package).parts[0] for file in naming} == {"kernels", "serving", "training"}

@@ -11,7 +11,7 @@ WITHOUT_TENSORFLOW = """
 import sys
 sys.modules["tensorflow"] = None
 import keras_densenet as kd
-from keras_densenet.finetuning import settings
+from keras_densenet.classifier import settings
 settings.MODELS["densenet121"] = ((1,), 4)
 results = kd.finetune(*sys.argv[1:], weights=None, image_size=32, epochs=3, learning_rate=0.02, verbose=0)
 assert results["history"][-1]["loss"] < results["history"][0]["loss"]
@@ -30,7 +30,10 @@ def test_the_wheel_built_from_the_sdist_holds_the_packages_and_their_data_alone(
     }
     sources = {path.relative_to(ROOT).as_posix() for name in PACKAGES for path in (ROOT / name).rglob("*.py")}
     markers = {f"{name}/py.typed" for name in PACKAGES - {"apps"}}
-    assert names == sources | markers | {"sort_of_clevr/best.keras", "keras_densenet/imagenet_labels.txt"}
+    assert names == sources | markers | {
+        "sort_of_clevr/best.keras",
+        "keras_densenet/models/imagenet_labels.txt",
+    }
 
 
 @pytest.mark.skipif(keras.backend.backend() == "tensorflow", reason="it is the backend")

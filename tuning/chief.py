@@ -12,9 +12,9 @@ import keras_tuner
 from keras_tuner.src import protos
 from keras_tuner.src.distribute.oracle_chief import OracleServicer
 
-from keras_densenet.addresses import parse_address
 from keras_densenet.errors import DenseNetError, InputError
-from keras_densenet.processes import cause_of_exit, child_process
+from keras_densenet.utils.addresses import parse_address
+from keras_densenet.utils.processes import cause_of_exit, child_process
 
 LOOPBACK = "127.0.0.1:0"
 

@@ -9,7 +9,7 @@ import keras_tuner
 from keras_tuner.engine.trial import Trial
 from sklearn.exceptions import ConvergenceWarning
 
-from keras_densenet.files import read_json, write_json
+from keras_densenet.utils.files import read_json, write_json
 from tuning.hypermodel import OBJECTIVE
 from tuning.settings import DEFAULT_MAX_TRIALS, MAX_TRIALS, Search
 

@@ -7,9 +7,10 @@ from typing import Any, TypeAlias
 
 import sort_of_clevr as soc
 from keras_densenet.errors import InputError
-from keras_densenet.figures import figure_at
-from keras_densenet.files import PathLike, atomically, load_model, read_json, write_json
 from keras_densenet.training import provenance
+from keras_densenet.utils.files import atomically, load_model, read_json, write_json
+from keras_densenet.utils.plots import figure_at
+from keras_densenet.utils.types import PathLike
 from sort_of_clevr.runs import SCORES
 from tuning.settings import Search, trial_folder
 from tuning.space import HYPERPARAMETERS

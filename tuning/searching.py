@@ -5,10 +5,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from keras_densenet.addresses import parse_address
 from keras_densenet.errors import DenseNetError, check_integer
-from keras_densenet.files import PathLike, read_json
 from keras_densenet.training import claim_folder
+from keras_densenet.utils.addresses import parse_address
+from keras_densenet.utils.files import read_json
+from keras_densenet.utils.types import PathLike
 from tuning import chief, report
 from tuning.oracles import open_oracle
 from tuning.settings import Search

@@ -14,9 +14,9 @@ import keras
 from tensorboard.plugins.hparams import api as hparams
 
 from keras_densenet.errors import WriteError, first_line
-from keras_densenet.files import load_model, read_json, save_model, write_json
-from keras_densenet.processes import cause_of_exit, child_process, exit_with_parent
 from keras_densenet.training.checkpoints import best_epoch
+from keras_densenet.utils.files import load_model, read_json, save_model, write_json
+from keras_densenet.utils.processes import cause_of_exit, child_process, exit_with_parent
 from sort_of_clevr import runs
 from tuning.settings import Search, trial_folder
 from tuning.space import HYPERPARAMETERS

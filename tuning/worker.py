@@ -13,11 +13,11 @@ import keras_tuner
 from keras_tuner.engine.base_tuner import BaseTuner
 from keras_tuner.engine.trial import Trial, TrialStatus
 
-from keras_densenet.addresses import parse_address
 from keras_densenet.errors import InputError
-from keras_densenet.files import PathLike
-from keras_densenet.processes import exit_with_parent
 from keras_densenet.training import read_settings
+from keras_densenet.utils.addresses import parse_address
+from keras_densenet.utils.processes import exit_with_parent
+from keras_densenet.utils.types import PathLike
 from tuning.hypermodel import OBJECTIVE
 from tuning.oracles import open_oracle
 from tuning.settings import Search

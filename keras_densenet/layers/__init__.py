@@ -1,4 +1,4 @@
-"""The layers that the builders use beside Keras's own."""
+"""The custom layers. Their registered names, configurations and weight order are stored data."""
 
 from keras_densenet.layers.dense import DenseLayer, Transition
 from keras_densenet.layers.inputs import AppendCoordinates, ImagenetScaling

@@ -1,9 +1,35 @@
-"""What all of the package's saved objects and layers share."""
+"""Registration and weight creation for all layers.
 
-from typing import Any, TypeAlias
+Initial weights are made in NumPy, since JAX would compile a program for each of a DenseNet's many shapes.
+"""
+
+import math
+import random
+from typing import Any
 
 import keras
-
-Shape: TypeAlias = tuple[Any, ...]
+import numpy as np
 
 register = keras.saving.register_keras_serializable(package="keras_densenet")
+
+
+def sublayer_options(layer: keras.Layer, name: str) -> dict[str, Any]:
+    """The arguments for a sublayer. Keras does not freeze the sublayers of a layer loaded as frozen."""
+    return {"name": name, "dtype": layer.dtype_policy, "trainable": layer.trainable}
+
+
+def channel_weight(layer: keras.Layer, name: str, channels: int, value: float, trainable: bool = True) -> Any:
+    """One value a channel, kept in float32 under mixed precision."""
+    return layer.add_weight(
+        name=name,
+        shape=(channels,),
+        initializer=lambda shape, dtype: np.full(shape, value, dtype),
+        trainable=trainable,
+        autocast=False,
+    )
+
+
+def he_uniform(shape: tuple[int, ...], dtype: str) -> np.ndarray:
+    """He initialisation. Like Keras's, it is seeded from `random`, and so by `set_random_seed`."""
+    limit = math.sqrt(6 / math.prod(shape[:-1]))
+    return np.random.default_rng(random.getrandbits(64)).uniform(-limit, limit, shape).astype(dtype)

@@ -6,8 +6,8 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_densenet.backends import Tensor
-from keras_densenet.layers.common import Shape, register
+from keras_densenet.layers.common import register
+from keras_densenet.utils.types import Shape, Tensor
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -23,7 +23,7 @@ def imagenet_scaling(image: Tensor) -> Tensor:
 
 @register
 class ImagenetScaling(keras.Layer):
-    """Keras's `Rescaling` would look for the channels where the configuration of the day puts them."""
+    """Scales 0–255 pixels for ImageNet weights. Unlike `Rescaling`, it ignores Keras's data format."""
 
     def __init__(self, gray_as_rgb: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -1,4 +1,7 @@
-"""Batch normalisation in two halves: statistics for a map's producer, scale and shift for its consumers."""
+"""Batch normalisation, split in two so that a feature map's statistics are computed only once.
+
+The layer that makes a map standardises it. Each layer that reads it applies its own scale and shift.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,16 +9,12 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_densenet.backends import Step, Tensor, kernels
-from keras_densenet.layers.common import Shape, register
-from keras_densenet.layers.weights import channel_weight
+from keras_densenet.kernels import select_kernels
+from keras_densenet.kernels.reference import PostOp
+from keras_densenet.layers.common import channel_weight, register, sublayer_options
+from keras_densenet.utils.types import Shape, Tensor
 
 MOMENTUM = 0.9
-
-
-def part_of(layer: keras.Layer, name: str) -> dict[str, Any]:
-    """The arguments of a layer within `layer`. A layer loaded as frozen does not freeze its parts itself."""
-    return {"name": name, "dtype": layer.dtype_policy, "trainable": layer.trainable}
 
 
 @register
@@ -29,18 +28,18 @@ class Standardize(keras.Layer):
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         if training and self.trainable:
-            return self._recorded(*kernels().standardize(x))
-        return kernels().normalize(x, self.moving_mean.value, self.moving_variance.value)
+            return self._update_statistics(*select_kernels().standardize(x))
+        return select_kernels().normalize(x, self.moving_mean.value, self.moving_variance.value)
 
-    def with_activation(self, x: Tensor, consumer: "Activate", then: Step, training: bool) -> Tensor:
-        """Both halves in one go, for a map that has a single consumer."""
+    def with_activation(self, x: Tensor, consumer: "Activate", post_op: PostOp, training: bool) -> Tensor:
+        """Standardise, then apply `consumer`, fused. For a feature map with a single consumer."""
         affine = consumer.scale.value, consumer.shift.value
         if training and self.trainable:
-            return self._recorded(*kernels().standardize_activate(x, *affine, then))
-        x = kernels().normalize(x, self.moving_mean.value, self.moving_variance.value, *affine)
-        return kernels().apply(then, kernels().relu(x))
+            return self._update_statistics(*select_kernels().standardize_activate(x, *affine, post_op))
+        x = select_kernels().normalize(x, self.moving_mean.value, self.moving_variance.value, *affine)
+        return select_kernels().apply(post_op, select_kernels().relu(x))
 
-    def _recorded(self, result: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+    def _update_statistics(self, result: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         for moving, batch in ((self.moving_mean, mean), (self.moving_variance, variance)):
             moving.assign(moving.value * MOMENTUM + ops.stop_gradient(batch) * (1 - MOMENTUM))
         return result
@@ -58,15 +57,15 @@ class Activate(keras.Layer):
         self.shift = channel_weight(self, "shift", input_shape[-1], 0)
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
-        return self.activate(x, Step("keep"), training)[0]
+        return self.activate(x, PostOp("identity"), training)[0]
 
-    def activate(self, x: Tensor, then: Step, training: bool, last: bool = True) -> Sequence[Tensor]:
-        """The step's result, and the `x` to append to unless this is its `last` consumer."""
+    def activate(self, x: Tensor, post_op: PostOp, training: bool, last: bool = True) -> Sequence[Tensor]:
+        """Returns the result of `post_op`, and the `x` to append to unless this is its `last` consumer."""
         if training:
-            return kernels().activate_in_training(x, self.scale.value, self.shift.value, then, last)
-        return kernels().activate(x, self.scale.value, self.shift.value, then), x
+            return select_kernels().activate_in_training(x, self.scale.value, self.shift.value, post_op, last)
+        return select_kernels().activate(x, self.scale.value, self.shift.value, post_op), x
 
-    def compute_output_shape(self, input_shape: Shape) -> Shape | list[Shape]:
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
 
@@ -77,7 +76,7 @@ class NormalizeActivate(Activate):
     def __init__(self, max_pool: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.max_pool = max_pool
-        self.standardize = Standardize(**part_of(self, "standardize"))
+        self.standardize = Standardize(**sublayer_options(self, "standardize"))
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
@@ -85,7 +84,7 @@ class NormalizeActivate(Activate):
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         return self.standardize.with_activation(
-            x, self, Step("max_pool" if self.max_pool else "keep"), training
+            x, self, PostOp("max_pool" if self.max_pool else "identity"), training
         )
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

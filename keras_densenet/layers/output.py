@@ -1,4 +1,4 @@
-"""An output layer that knows what its units mean."""
+"""The output layer, which stores the class names."""
 
 from collections.abc import Sequence
 from typing import Any

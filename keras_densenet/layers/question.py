@@ -6,19 +6,19 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_densenet.backends import Tensor
-from keras_densenet.layers.common import Shape, register
+from keras_densenet.layers.common import register
+from keras_densenet.utils.types import Shape, Tensor
 
 
 def modulate(maps: Tensor, film: Tensor) -> Tensor:
-    """Maps (B, H, W, C) under scales and shifts (B or 1, N, 2C), as one batch (B·N, H, W, C)."""
+    """FiLM: apply N scales and shifts (B or 1, N, 2C) to maps (B, H, W, C). Returns (B·N, H, W, C)."""
     scale, shift = (ops.expand_dims(half, (2, 3)) for half in ops.split(film, 2, axis=-1))
     return ops.reshape(ops.relu(ops.expand_dims(maps, 1) * scale + shift), (-1, *ops.shape(maps)[1:]))
 
 
 @register
 class SubjectFiLM(keras.Layer):
-    """Copies each image's map once a subject, under that subject's learned scale and shift."""
+    """Copies each image's feature map once for each subject, with that subject's learned scale and shift."""
 
     def __init__(self, subjects: int, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -54,9 +54,9 @@ class QuestionFiLM(keras.Layer):
 
 @register
 class FeaturesPerQuestion(keras.Layer):
-    """Gives each question its features: from [(passes, F), (B, Q, question_size)] to (B, Q, F).
+    """Gives each question its features: from [(N, F), (B, Q, question_size)] to (B, Q, F).
 
-    The passes are one an image, one a subject or one a question, as `conditioning` says.
+    N is B, B × subjects or B × Q, as `conditioning` says.
     """
 
     def __init__(self, conditioning: str, subjects: int | None = None, **kwargs: Any) -> None:

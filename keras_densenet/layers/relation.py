@@ -1,17 +1,17 @@
-"""The step from objects to pairs in a relation network."""
+"""The layers of a relation network that form pairs of objects and sum over them."""
 
 from collections.abc import Sequence
 
 import keras
 from keras import ops
 
-from keras_densenet.backends import Tensor
-from keras_densenet.layers.common import Shape, register
+from keras_densenet.layers.common import register
+from keras_densenet.utils.types import Shape, Tensor
 
 
 @register
 class SumPairs(keras.Layer):
-    """From two terms an object, (B, N, U) each, and one a question, (B, Q, U), to (B, Q, N², U)."""
+    """Adds two object terms (B, N, U) and a question term (B, Q, U) for every pair: (B, Q, N², U)."""
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         first, second, asked = inputs
@@ -28,7 +28,7 @@ class SumPairs(keras.Layer):
 
 @register
 class TotalOverPairs(keras.Layer):
-    """From (B, Q, N², U) to (B, Q, U)."""
+    """Sums over the pairs: from (B, Q, N², U) to (B, Q, U)."""
 
     def call(self, relations: Tensor) -> Tensor:
         return ops.sum(relations, axis=2)

@@ -9,8 +9,8 @@ import keras
 import numpy as np
 
 from keras_densenet.errors import InputError, first_line
-from keras_densenet.files import atomically, read_json, write_json
 from keras_densenet.training.state import get_state, set_state
+from keras_densenet.utils.files import atomically, read_json, write_json
 
 Epoch: TypeAlias = dict[str, Any]
 

@@ -10,9 +10,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_densenet.backends import ONE_DEVICE, Devices
 from keras_densenet.errors import DivergedError
 from keras_densenet.training.checkpoints import Checkpoints, Epoch
+from keras_densenet.training.devices.base import ONE_DEVICE, Devices
 from keras_densenet.training.replicas import fit_replica
 
 

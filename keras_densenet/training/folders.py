@@ -10,7 +10,7 @@ from typing import Any
 import filelock
 
 from keras_densenet.errors import InputError
-from keras_densenet.files import PARTIAL_PREFIX, read_json, write_json, writing_to
+from keras_densenet.utils.files import PARTIAL_PREFIX, read_json, write_json, writing_to
 
 FORMAT = 1
 MANIFEST = "run.json"

@@ -5,19 +5,20 @@ import math
 import keras
 from keras import ops
 
-from keras_densenet.backends import Tensor
 from keras_densenet.layers.common import register
+from keras_densenet.utils.keras_internals import SelectiveMuon
+from keras_densenet.utils.types import Tensor
 
 
 @register
-class ConvolutionMuon(keras.optimizers.Muon):
+class ConvolutionMuon(SelectiveMuon):
     """Orthogonalises the updates of convolution kernels, which Keras's Muon hands to AdamW.
 
     Every other weight, and any whose path matches `exclude_layers`, gets AdamW.
     """
 
-    def _should_use_adamw(self, variable: keras.Variable) -> bool:
-        return len(variable.shape) != 4 or any(name in variable.path for name in self.exclude_layers)
+    def uses_muon(self, variable: keras.Variable) -> bool:
+        return len(variable.shape) == 4 and not any(name in variable.path for name in self.exclude_layers)
 
     def zeropower_via_newtonschulz5(self, x: Tensor, steps: int) -> Tensor:
         matrix = super().zeropower_via_newtonschulz5(ops.reshape(x, (-1, x.shape[-1])), steps)

@@ -10,8 +10,8 @@ from typing import Any
 
 import keras
 
-from keras_densenet.backends import Devices
-from keras_densenet.inspection import as_functional
+from keras_densenet.models.inspection import as_functional
+from keras_densenet.training.devices.base import Devices
 from keras_densenet.training.state import get_state, set_state
 
 

@@ -6,11 +6,11 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from keras_densenet.backends import Devices
 from keras_densenet.errors import InputError
-from keras_densenet.files import read_json, write_json
 from keras_densenet.training.checkpoints import Epoch
+from keras_densenet.training.devices.base import Devices
 from keras_densenet.training.folders import CHECKPOINTS, claim_folder, differences
+from keras_densenet.utils.files import read_json, write_json
 
 RESULTS = "metrics.json"
 

@@ -10,7 +10,7 @@ import keras
 import pytest
 
 from apps.cli import app
-from keras_densenet.backends import is_out_of_memory
+from keras_densenet.training.devices import is_out_of_memory
 from tests.helpers import run_python, start_python, wait_for
 
 OPERANDS = {"finetune": ["."], "classify": ["a.png"]}

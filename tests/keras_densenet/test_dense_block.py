@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_densenet as kd
-from keras_densenet.backends import kernels
+from keras_densenet.kernels import select_kernels
 from keras_densenet.layers import DenseLayer
-from keras_densenet.layers.dense import reachable_taps
+from keras_densenet.layers.dense import trim_kernel
 from tests.helpers import as_numpy, pixels
 from tests.keras_densenet.plain_densenet import plain_copy
 
@@ -117,7 +117,7 @@ def test_a_graph_for_free_sizes_takes_the_steps_of_one_for_a_fixed_size():
 @given(st.integers(1, 6), st.integers(1, 6), st.integers(1, 8))
 def test_dropping_unreachable_taps_changes_nothing(height, width, rate):
     x, kernel = pixels(1, height, width, 2) / 255, pixels(3, 3, 2, 2) / 255
-    cropped, cropped_rate = reachable_taps(kernel, rate, (height, width))
+    cropped, cropped_rate = trim_kernel(kernel, rate, (height, width))
     assert cropped.shape[:2] == (1 if rate >= height else 3, 1 if rate >= width else 3)
     assert_allclose(
         keras.ops.conv(x, cropped, padding="same", dilation_rate=cropped_rate),
@@ -147,17 +147,17 @@ def test_jit_compile_gives_the_same_steps():
 
 
 def test_what_the_backward_pass_keeps_is_linear_in_depth(monkeypatch):
-    kept, with_gradient = [], kernels().with_gradient
+    residuals, custom_gradient = [], select_kernels().custom_gradient
 
     def watch(forward, backward, inputs, constants=()):
-        kept.extend(constants)
-        return with_gradient(forward, backward, inputs, constants)
+        residuals.extend(constants)
+        return custom_gradient(forward, backward, inputs, constants)
 
-    monkeypatch.setattr(kernels(), "with_gradient", watch)
+    monkeypatch.setattr(select_kernels(), "custom_gradient", watch)
     kd.DenseNet((12,), 2, bottleneck=False, input_shape=(9, 6, 3), **SMALL)(IMAGES, training=True)
     if keras.backend.backend() == "torch":
-        sizes = {tensor.data_ptr(): tensor.untyped_storage().nbytes() // 4 for tensor in kept}
+        sizes = {tensor.data_ptr(): tensor.untyped_storage().nbytes() // 4 for tensor in residuals}
     else:
-        sizes = {id(tensor): np.prod(tensor.shape) for tensor in kept}
+        sizes = {id(tensor): np.prod(tensor.shape) for tensor in residuals}
     # The block is 28 channels wide in the end. Its layers' inputs would add up to 208.
     assert 28 <= sum(sizes.values()) / IMAGES[..., 0].size <= 28 + 4

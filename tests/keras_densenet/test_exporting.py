@@ -82,8 +82,8 @@ def saved_variants():
 
 @pytest.mark.once
 def test_encoded_images_get_the_labels_that_classify_gives(tmp_path, served_classifier, classifier):
-    from keras_densenet.backends.formats.decoding import decode_and_crop
-    from keras_densenet.images import centre_crop, read_image
+    from keras_densenet.data.images import centre_crop, read_image
+    from keras_densenet.serving.decoding import decode_and_crop
 
     paths = []
     for index, (image, options) in enumerate(saved_variants()):
@@ -174,7 +174,7 @@ def test_keras_own_export_works(tmp_path, trained_vqa, classifier):
 
 @pytest.mark.once
 def test_an_export_that_differs_leaves_nothing(tmp_path, classifier, monkeypatch):
-    from keras_densenet.backends.formats import saved_model
+    from keras_densenet.serving import saved_model
 
     write, other = saved_model.write, keras.models.clone_model(classifier)
     monkeypatch.setattr(saved_model, "write", lambda _, path: write(other, path))

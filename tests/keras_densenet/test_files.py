@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import keras_densenet as kd
-from keras_densenet.files import atomically, load_model
+from keras_densenet.utils.files import atomically, load_model
 from tests.helpers import as_numpy, pixels, run_python
 
 PREDICT = """

@@ -6,8 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import keras_densenet as kd
-from keras_densenet import classification, images
-from keras_densenet.images import centre_crop, read_image
+from keras_densenet.classifier import prediction
+from keras_densenet.data import images
+from keras_densenet.data.images import centre_crop, read_image
 from tests.helpers import pixels
 
 pytestmark = pytest.mark.once
@@ -63,7 +64,7 @@ def test_an_image_past_the_limit_is_refused(tmp_path, monkeypatch):
 
 
 def test_classify_names_bad_files_and_keeps_order_across_batches(tmp_path, classifier, monkeypatch):
-    monkeypatch.setattr(classification, "MOST_IN_BATCH", 4)
+    monkeypatch.setattr(prediction, "MOST_IN_BATCH", 4)
     paths = [tmp_path / f"{index}.png" for index in range(11)]
     for index, path in enumerate(paths):
         Image.fromarray((pixels(40, 50, 3) * index / 10).astype("uint8")).save(path)
@@ -75,7 +76,7 @@ def test_classify_names_bad_files_and_keeps_order_across_batches(tmp_path, class
             assert str(path) in result.error and not result.predictions
             continue
         expected = classifier(np.asarray(centre_crop(read_image(path), 32, 32))[None])[0].numpy()
-        assert [prediction.index for prediction in result.predictions] == list(np.argsort(-expected)[:2])
+        assert [each.index for each in result.predictions] == list(np.argsort(-expected)[:2])
         assert_allclose(result.predictions[0].probability, expected.max(), atol=1e-5)
 
 

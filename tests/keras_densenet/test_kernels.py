@@ -1,4 +1,4 @@
-"""Each backend's kernels against the portable ones, forward and backward."""
+"""Each backend's kernels against the reference ones, forward and backward."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,8 @@ from keras import ops
 from keras.random import SeedGenerator
 from numpy.testing import assert_allclose
 
-from keras_densenet.backends import Step, kernels, recomputing
-from keras_densenet.backends.portable import Kernels
+from keras_densenet.kernels import recompute, select_kernels
+from keras_densenet.kernels.reference import Kernels, PostOp
 from tests.helpers import as_numpy, gradients
 
 SHAPE = (4, 7, 10, 6)
@@ -17,26 +17,26 @@ STEPS = [
     ("convolve", (3, 3), (2, 2)),
     ("convolve", (3, 3), (6, 6)),
     ("convolve", (1, 3), (1, 8)),
-    ("halve", None, None),
+    ("average_pool", None, None),
     ("max_pool", None, None),
-    ("keep", None, None),
+    ("identity", None, None),
 ]
 
 
-def two_dense_layers(using, x, scale, shift, step):
-    new, whole = using.activate_in_training(x[..., :3], scale[:3], shift[3:], Step("keep"), last=False)
+def two_dense_layers(using, x, scale, shift, post_op):
+    new, whole = using.activate_in_training(x[..., :3], scale[:3], shift[3:], PostOp("identity"), last=False)
     whole = using.append(whole, new, room=0)
-    return using.activate_in_training(whole, scale, shift, step, last=True)[:1]
+    return using.activate_in_training(whole, scale, shift, post_op, last=True)[:1]
 
 
-def standardize_activate(using, x, scale, shift, step):
-    return using.standardize_activate(x, scale, shift, step)
+def standardize_activate(using, x, scale, shift, post_op):
+    return using.standardize_activate(x, scale, shift, post_op)
 
 
-def standardize_then_infer(using, x, scale, shift, step):
+def standardize_then_infer(using, x, scale, shift, post_op):
     x, mean, variance = using.standardize(x)
     return (
-        using.activate(using.normalize(x, ops.ones(6) / 3, ops.ones(6) * 2), scale, shift, step),
+        using.activate(using.normalize(x, ops.ones(6) / 3, ops.ones(6) * 2), scale, shift, post_op),
         mean,
         variance,
     )
@@ -45,7 +45,7 @@ def standardize_then_infer(using, x, scale, shift, step):
 @pytest.mark.parametrize("kernel", [two_dense_layers, standardize_activate, standardize_then_infer])
 @pytest.mark.parametrize(("name", "size", "rate"), STEPS)
 def test_outputs_and_gradients_equal_the_portable_form(monkeypatch, kernel, name, size, rate):
-    monkeypatch.setattr(recomputing, "SLICE_NUMBERS", np.prod(SHAPE[1:]))  # One image a slice.
+    monkeypatch.setattr(recompute, "CHUNK_ELEMENTS", np.prod(SHAPE[1:]))  # One image a slice.
     random = np.random.default_rng(0)
     # Whole numbers make ties for the pooling; one scale is zero and some are negative.
     arrays = [random.integers(-2, 5, SHAPE), [1.1, -0.7, 0, 0.4, 2.3, -1.3], random.normal(size=6) + 0.5]
@@ -54,14 +54,14 @@ def test_outputs_and_gradients_equal_the_portable_form(monkeypatch, kernel, name
 
     def results(using):
         def outputs(x, scale, shift, *weights):
-            return kernel(using, x, scale, shift, Step(name, weights, (rate,) if rate else ()))
+            return kernel(using, x, scale, shift, PostOp(name, weights, (rate,) if rate else ()))
 
         values = [as_numpy(value) for value in outputs(*map(ops.convert_to_tensor, arrays))]
         direction = ops.convert_to_tensor(np.random.default_rng(1).normal(size=values[0].shape), "float32")
         return values + gradients(lambda *tensors: ops.sum(outputs(*tensors)[0] * direction), arrays)
 
-    assert type(kernels()) is not Kernels
-    for fast, plain in zip(results(kernels()), results(Kernels()), strict=True):
+    assert type(select_kernels()) is not Kernels
+    for fast, plain in zip(results(select_kernels()), results(Kernels()), strict=True):
         assert_allclose(fast, plain, rtol=1e-4, atol=2e-5 * np.abs(plain).max())
 
 
@@ -69,7 +69,8 @@ def test_outputs_and_gradients_equal_the_portable_form(monkeypatch, kernel, name
 def test_dropout_has_the_portable_forms_values_and_rate_and_independent_masks(rate):
     ones, seeds = ops.ones((8, 40, 40, 7)), SeedGenerator(0)
     first, second, plain = (
-        as_numpy(using.dropout(ones, rate, seeds)) for using in (kernels(), kernels(), Kernels())
+        as_numpy(using.dropout(ones, rate, seeds))
+        for using in (select_kernels(), select_kernels(), Kernels())
     )
     assert_allclose(np.unique(first), np.unique(plain), rtol=2e-4)
     assert_allclose((first == 0).mean(axis=(0, 1, 2)), rate, atol=0.02)
@@ -79,7 +80,7 @@ def test_dropout_has_the_portable_forms_values_and_rate_and_independent_masks(ra
 
 def test_dropouts_gradient_uses_the_same_mask():
     def half_square(x):
-        return ops.sum(ops.square(kernels().dropout(x, 0.5, SeedGenerator(0)))) / 2
+        return ops.sum(ops.square(select_kernels().dropout(x, 0.5, SeedGenerator(0)))) / 2
 
     (found,) = gradients(half_square, [np.ones(SHAPE, "float32")])
     assert set(np.unique(found)) == {0, 4} and 0.45 < (found == 4).mean() < 0.55
@@ -87,7 +88,7 @@ def test_dropouts_gradient_uses_the_same_mask():
 
 def test_two_branches_may_append_to_one_concatenation():
     first, second, left, right = (np.full((2, 3, 3, 2), value, "float32") for value in range(4))
-    trunk = kernels().append(ops.convert_to_tensor(first), ops.convert_to_tensor(second), room=2)
-    branches = [kernels().append(trunk, ops.convert_to_tensor(new), room=0) for new in (left, right)]
+    trunk = select_kernels().append(ops.convert_to_tensor(first), ops.convert_to_tensor(second), room=2)
+    branches = [select_kernels().append(trunk, ops.convert_to_tensor(new), room=0) for new in (left, right)]
     for branch, new in zip(branches, (left, right), strict=True):
         assert_allclose(as_numpy(branch), np.concatenate([first, second, new], axis=-1))

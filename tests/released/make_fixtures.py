@@ -61,6 +61,7 @@ def models():
 
 def runs():
     from keras_densenet.finetuning import settings
+
     from tests.helpers import made_checkpoint, pixels
 
     soc.generate("scenes.npz", 1, 8, validation_scenes=4, test_scenes=4, ternary=True, image_size=48)

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 
 import keras_densenet as kd
 import sort_of_clevr as soc
-from keras_densenet.files import load_model
 from keras_densenet.training.optimizers import ConvolutionMuon
+from keras_densenet.utils.files import load_model
 from tests.helpers import TINY_RECIPE, as_numpy, contents, start_python, wait_for
 
 STALLS_IN_EPOCH_TWO = f"""

@@ -11,8 +11,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import sort_of_clevr as soc
 import tuning
 from keras_densenet import DenseNetError, InputError
-from keras_densenet.files import load_model
 from keras_densenet.training import claim_folder
+from keras_densenet.utils.files import load_model
 from tests.helpers import TINY_RECIPE, contents, start_python, wait_for
 
 RECIPE = soc.recipe(**TINY_RECIPE)

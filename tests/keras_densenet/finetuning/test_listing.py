@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import keras_densenet as kd
-from keras_densenet.finetuning.listing import Example, Listing
-from keras_densenet.finetuning.sources import read_listing
+from keras_densenet.data.dataset import Example, Listing
+from keras_densenet.data.sources import read_listing
 
 pytestmark = pytest.mark.once
 

@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import metrics
 
 import keras_densenet as kd
-from keras_densenet.files import load_model
-from keras_densenet.finetuning.listing import Example, Listing
-from keras_densenet.finetuning.objective import Objective
-from keras_densenet.finetuning.scoring import score
+from keras_densenet.classifier.metrics import score
+from keras_densenet.classifier.objective import Objective
+from keras_densenet.data.dataset import Example, Listing
+from keras_densenet.utils.files import load_model
 from tests.helpers import as_numpy, contents
 
 OPTIONS = {"image_size": 32, "batch_size": 8, "validation_share": 0.25, "verbose": 0}

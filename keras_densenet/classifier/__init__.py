@@ -1,0 +1,1 @@
+"""Image classification: fine-tuning, prediction, metrics and Grad-CAM."""

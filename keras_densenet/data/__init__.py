@@ -1,0 +1,1 @@
+"""Image files, labelled datasets in folders and tables, and the training loader."""

@@ -1,0 +1,71 @@
+"""Reading image files as the pictures that people see in them."""
+
+import math
+import warnings
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from keras_densenet.errors import InputError, first_line
+from keras_densenet.utils.types import PathLike
+
+MAX_PIXELS = 150_000_000
+CROP_FRACTION = 0.875
+# A reduced decoding keeps this many times the pixels needed along a side, and never fewer than these.
+DRAFT_MARGIN, SMALLEST_DRAFT = 3, 512
+# Pillow hands some other formats, such as EPS, to outside programs.
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
+
+
+def read_pixels(path: PathLike, shape: tuple[int, ...]) -> np.ndarray:
+    """A file's `centre_crop` as uint8, of the shape (height, width, 1 or 3)."""
+    image = centre_crop(read_image(path, max(shape[:2])), *shape[:2])
+    return np.atleast_3d(np.asarray(image.convert("L") if shape[2] == 1 else image))
+
+
+def read_image(path: PathLike, needed_side: int | None = None) -> Image.Image:
+    """An upright 8-bit RGB image, with anything transparent laid over white.
+
+    If it is to be scaled down to `needed_side`, a far larger JPEG is decoded at a half, quarter or eighth.
+    """
+    too_large = f"{path} has more than {MAX_PIXELS:,} pixels. Scale it down first."
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            if needed_side:
+                # A fraction that does not divide both sides would move the crop.
+                fewest, divisor = max(DRAFT_MARGIN * needed_side, SMALLEST_DRAFT), math.gcd(*image.size, 8)
+                image.draft(None, (max(fewest, image.width // divisor), max(fewest, image.height // divisor)))
+            image.load()
+            ImageOps.exif_transpose(image, in_place=True)
+            return _as_rgb(image)
+    except Image.DecompressionBombError as error:
+        raise InputError(too_large) from error
+    except UnidentifiedImageError as error:
+        raise InputError(f"{path} is not an image in a known format ({', '.join(FORMATS)}).") from error
+    except (OSError, SyntaxError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or first_line(error)
+        raise InputError(f"Cannot read the image {path}: {cause}.") from error
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    if (image.mode.startswith("I") and image.format != "TIFF") or image.mode.startswith("I;16"):
+        # Pillow would clip 16-bit values at 255.
+        image = Image.fromarray(np.rint(np.asarray(image, "float32") / 257).astype("uint8"))
+    elif image.mode in ("I", "F"):
+        raise ValueError("32-bit pixels have no fixed range, so save it with 8 or 16 bits")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def centre_crop(image: Image.Image, height: int, width: int) -> Image.Image:
+    """The view that ImageNet weights are evaluated on: for 224, bicubic to 256, then the middle."""
+    scale = max(int(height / CROP_FRACTION) / image.height, int(width / CROP_FRACTION) / image.width)
+    full_width, full_height = (int(side * scale + 1e-6) for side in image.size)
+    left, top = round((full_width - width) / 2), round((full_height - height) / 2)
+    # Resizing only the part that is kept makes a panorama cost no more than a square.
+    x_step, y_step = image.width / full_width, image.height / full_height
+    box = (left * x_step, top * y_step, (left + width) * x_step, (top + height) * y_step)
+    return image.resize((width, height), Image.Resampling.BICUBIC, box)

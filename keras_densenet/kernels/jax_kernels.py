@@ -1,0 +1,117 @@
+"""The JAX kernels. XLA fuses the reference's pieces itself, but on a CPU it convolves and pools slowly."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+
+import jax
+import jax.extend
+from jax import numpy as jnp
+from keras.random import SeedGenerator
+
+from keras_densenet.kernels import im2col
+from keras_densenet.kernels.recompute import Backward, CheckpointedKernels, Forward, images_per_chunk
+from keras_densenet.kernels.reference import Rate, Tensors
+from keras_densenet.utils.types import Tensor
+
+# A loop takes long to compile, and pays only for maps far larger than the cache.
+MIN_CHUNKS = 4
+
+
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+class JaxKernels(CheckpointedKernels):
+    def custom_gradient(
+        self, forward: Forward, backward: Backward, inputs: Tensors, constants: Tensors = ()
+    ) -> Tensors:
+        @jax.custom_vjp
+        def function(inputs: Tensors, constants: Tensors) -> Tensors:
+            return tuple(forward(*inputs)[0])
+
+        def forward_rule(inputs: Tensors, constants: Tensors) -> tuple[Tensors, Tensors]:
+            outputs, residuals = forward(*inputs)
+            return tuple(outputs), (*residuals, *constants)
+
+        def backward_rule(residuals: Tensors, gradients: Tensors) -> tuple[Tensors, None]:
+            grad_maps = [gradient for gradient in gradients if gradient.ndim == 4]
+            return _after_gradient(backward, *grad_maps, *residuals), None
+
+        function.defvjp(forward_rule, backward_rule)
+        return function(tuple(inputs), jax.lax.stop_gradient(tuple(constants)))
+
+    def gradient(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        return jax.grad(function)(x)
+
+    def in_chunks(
+        self, function: Callable[..., Tensors], maps: Tensors, like: Tensor, channels: int
+    ) -> Tensors:
+        batch = like.shape[0]
+        # An export's sizes are symbolic, and a batch spread over devices must stay whole.
+        if not (_on_cpu() and jax.device_count() == 1 and all(isinstance(size, int) for size in like.shape)):
+            return function(*maps)
+        size = images_per_chunk(like, channels)
+        if batch < MIN_CHUNKS * size:
+            return function(*maps)
+        stacked = [x.reshape(batch // size, size, *x.shape[1:]) for x in maps]
+        result, *sums = jax.lax.map(lambda maps: tuple(function(*maps)), stacked)
+        return result.reshape(batch, *result.shape[2:]), *(each.sum(axis=0) for each in sums)
+
+    def random_int16(self, like: Tensor, seeds: SeedGenerator) -> Tensor:
+        *size, channels = like.shape
+        return jax.random.bits(seeds.next(), (*size, (channels + 1) // 2), "uint32").view("int16")
+
+    def convolve(self, x: Tensor, kernel: Tensor, rate: Rate) -> Tensor:
+        if not _on_cpu() or not all(isinstance(side, int) for side in x.shape[1:3]):
+            return super().convolve(x, kernel, rate)
+        # One product gives every kernel element's contribution, which is then shifted into place (col2im).
+        products = im2col.rows(x) @ kernel.transpose(2, 0, 1, 3).reshape(kernel.shape[2], -1)
+        offsets, zero = im2col.offsets(kernel, rate), jnp.zeros((), x.dtype)
+        by_offset = jnp.split(products.reshape(*x.shape[:-1], products.shape[-1]), len(offsets), axis=-1)
+        moved = (
+            jax.lax.pad(product, zero, ((0, 0, 0), (-down, down, 0), (-right, right, 0), (0, 0, 0)))
+            for product, (down, right) in zip(by_offset, offsets, strict=True)
+        )
+        return reduce(jnp.add, moved)
+
+    def convolve_gradients(self, gradient: Tensor, x: Tensor, kernel: Tensor, rate: Rate) -> Tensors:
+        if _on_cpu():
+            return im2col.convolve_gradients(gradient, x, kernel, rate)
+        return jax.vjp(partial(self.convolve, rate=rate), x, kernel)[1](gradient)
+
+    def max_pool(self, x: Tensor) -> Tensor:
+        fixed_size = all(isinstance(side, int) for side in x.shape[1:3])
+        return _max_pool_by_comparison(x) if _on_cpu() and fixed_size else super().max_pool(x)
+
+    def max_pool_gradients(self, gradient: Tensor, x: Tensor) -> Tensors:
+        return jax.vjp(self.max_pool, x)[1](gradient)
+
+    def average_pool_gradients(self, gradient: Tensor, x: Tensor) -> Tensors:
+        spread = (gradient / 4).repeat(2, axis=1).repeat(2, axis=2)
+        return (jnp.pad(spread, ((0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0))),)
+
+
+def _max_pool_by_comparison(x: Tensor) -> Tensor:
+    """Its gradient, like a pooling kernel's, goes to the first of equal values, but needs no scatter."""
+    x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    for axis in (2, 1):
+        candidates = (
+            jax.lax.slice_in_dim(x, start, x.shape[axis] - 2 + start, 2, axis) for start in range(3)
+        )
+        x = reduce(lambda best, other: jnp.where(other > best, other, best), candidates)
+    return x
+
+
+def _after_gradient(backward: Backward, gradient: Tensor, *residuals: Tensor) -> Tensors:
+    """Run `backward` only once `gradient` is there. XLA would recompute early, or reuse the forward pass."""
+    if not _on_cpu():
+        return tuple(backward(*jax.lax.optimization_barrier((gradient, *residuals))))
+    # On a CPU, barriers are dropped before scheduling. A branch on the gradient is not.
+    traced, shapes = jax.make_jaxpr(backward, return_shape=True)(gradient, *residuals)
+    return jax.lax.cond(
+        jnp.isnan(gradient[0, 0, 0, 0]),
+        lambda *_: tuple(jnp.full(result.shape, jnp.nan, result.dtype) for result in shapes),
+        lambda *tensors: tuple(jax.extend.core.jaxpr_as_fun(traced)(*tensors)),
+        gradient,
+        *residuals,
+    )

@@ -1,0 +1,119 @@
+"""The reference kernels, in `keras.ops`. They run anywhere, and define what every faster kernel computes."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from keras import ops, random
+
+from keras_densenet.utils.types import Tensor
+
+Tensors: TypeAlias = Sequence[Tensor]
+Rate: TypeAlias = tuple[int, int]
+
+EPSILON = 1e-5
+POSITIONS = (0, 1, 2)
+
+
+class PostOp(NamedTuple):
+    """The operation after a ReLU: the name of a `Kernels` method, and its arguments after the input."""
+
+    name: Literal["convolve", "average_pool", "max_pool", "identity"]
+    weights: Tensors = ()
+    options: tuple[Any, ...] = ()
+
+
+class Kernels:
+    """Stateless operations on channels-last feature maps. Scales, shifts and statistics are float32."""
+
+    def can_run(self) -> bool:
+        return True
+
+    def convolve(self, x: Tensor, kernel: Tensor, rate: Rate) -> Tensor:
+        """A stride-1 convolution that keeps the map's size."""
+        return ops.conv(x, kernel, padding="same", dilation_rate=rate, data_format="channels_last")
+
+    def average_pool(self, x: Tensor) -> Tensor:
+        """2×2 average pooling."""
+        return ops.average_pool(x, 2, strides=2, data_format="channels_last")
+
+    def average_pool_unstrided(self, x: Tensor, rate: int) -> Tensor:
+        """2×2 average pooling with stride 1 and dilation `rate`. It keeps the size."""
+        x = x + ops.concatenate([x[:, rate:], x[:, -rate:]], axis=1)
+        return (x + ops.concatenate([x[:, :, rate:], x[:, :, -rate:]], axis=2)) / 4
+
+    def max_pool(self, x: Tensor) -> Tensor:
+        """3×3 max pooling with stride 2 and symmetric padding. The input must not be negative."""
+        return ops.max_pool(
+            ops.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0))), 3, strides=2, data_format="channels_last"
+        )
+
+    def identity(self, x: Tensor) -> Tensor:
+        return x
+
+    def apply(self, post_op: PostOp, x: Tensor) -> Tensor:
+        return getattr(self, post_op.name)(x, *post_op.weights, *post_op.options)
+
+    def relu(self, x: Tensor) -> Tensor:
+        """ReLU. A subclass may work in place, so nothing else may read `x`."""
+        return ops.relu(x)
+
+    def scale_shift(self, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+        return ops.cast(ops.cast(x, "float32") * scale + shift, x.dtype)
+
+    def normalize(
+        self, x: Tensor, mean: Tensor, variance: Tensor, scale: Tensor = None, shift: Tensor = None
+    ) -> Tensor:
+        """Batch normalisation with given statistics."""
+        gain = ops.rsqrt(variance + EPSILON)
+        if scale is None:
+            return self.scale_shift(x, gain, -mean * gain)
+        return self.scale_shift(x, gain * scale, shift - mean * gain * scale)
+
+    def moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Each channel's mean and biased variance over the batch."""
+        wide = ops.cast(x, "float32")
+        mean = self.batch_mean(ops.sum(wide, axis=POSITIONS), x)
+        return mean, self.batch_mean(ops.sum(ops.square(wide - mean), axis=POSITIONS), x)
+
+    def batch_mean(self, total: Tensor, x: Tensor) -> Tensor:
+        """Turn a sum over the positions of `x` into a mean over the batch, across all replicas."""
+        return total / ops.cast(math.prod(ops.shape(x)[:-1]), "float32")
+
+    def activate(self, x: Tensor, scale: Tensor, shift: Tensor, post_op: PostOp) -> Tensor:
+        """Scale, shift, ReLU, then `post_op`."""
+        return self.apply(post_op, self.relu(self.scale_shift(x, scale, shift)))
+
+    def append(self, x: Tensor, new: Tensor, room: int) -> Tensor:
+        """Concatenate along the channels. Later calls will append `room` more to the result."""
+        return ops.concatenate([x, new], axis=-1)
+
+    def gradient(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """The derivative of a scalar function at `x`."""
+        raise NotImplementedError("keras.ops has no gradients, so this needs TensorFlow, JAX or torch.")
+
+    # A training step calls these four, whose gradients a subclass may write by hand.
+
+    def dropout(self, x: Tensor, rate: float, seeds: random.SeedGenerator) -> Tensor:
+        return random.dropout(x, rate, seed=seeds)
+
+    def standardize(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Normalise each channel with the batch's statistics. Returns the result, mean and variance."""
+        mean, variance = self.moments(x)
+        return self.normalize(x, mean, variance), mean, variance
+
+    def activate_in_training(
+        self, x: Tensor, scale: Tensor, shift: Tensor, post_op: PostOp, last: bool
+    ) -> Tensors:
+        """`activate` for a training step. Returns its result, and `x` to be passed to `append`.
+
+        Passing `x` through lets its gradients be summed in one place. `last` says that nothing is appended.
+        """
+        return self.activate(x, scale, shift, post_op), x
+
+    def standardize_activate(
+        self, x: Tensor, scale: Tensor, shift: Tensor, post_op: PostOp
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """`standardize`, then `activate`. Returns the result, mean and variance."""
+        x, mean, variance = self.standardize(x)
+        return self.activate(x, scale, shift, post_op), mean, variance

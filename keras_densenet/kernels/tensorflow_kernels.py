@@ -1,0 +1,161 @@
+"""The TensorFlow kernels: fused batch normalisation and native dilation."""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+from keras.random import SeedGenerator
+from tensorflow.compiler.tf2xla.python import xla
+
+from keras_densenet.kernels import im2col
+from keras_densenet.kernels.recompute import Backward, CheckpointedKernels, Forward
+from keras_densenet.kernels.reference import EPSILON, Rate, Tensors
+from keras_densenet.utils.types import Tensor
+
+
+def _filled(x: Tensor, value: float) -> Tensor:
+    return tf.constant(np.full(x.shape[-1], value, "float32"))
+
+
+def _positions(x: Tensor) -> Tensor:
+    return tf.cast(tf.size(x, tf.int64) // x.shape[-1], tf.float32)
+
+
+def _is_replicated() -> bool:
+    """Whether this device has only a shard of the batch. Fused kernels would then get wrong statistics."""
+    context = tf.distribute.get_replica_context()
+    return context is not None and context.num_replicas_in_sync > 1
+
+
+class TensorFlowKernels(CheckpointedKernels):
+    def custom_gradient(
+        self, forward: Forward, backward: Backward, inputs: Tensors, constants: Tensors = ()
+    ) -> Tensors:
+        @tf.custom_gradient
+        def function(*inputs: Tensor) -> tuple[Tensors, Backward]:
+            outputs, residuals = forward(*inputs)
+
+            def backward_rule(*gradients: Tensor) -> Tensors:
+                grad_maps = [
+                    each for each, output in zip(gradients, outputs, strict=True) if output.shape.rank == 4
+                ]
+                # Left free, the recomputation would run at once, or be merged with the forward pass.
+                if tf.__internal__.get_enclosing_xla_context():
+                    return backward(*xla.optimization_barrier(*grad_maps, *residuals, *constants))
+                with tf.control_dependencies(grad_maps[:1]):
+                    return backward(*grad_maps, *residuals, *constants)
+
+            return outputs, backward_rule
+
+        return function(*map(tf.convert_to_tensor, inputs))
+
+    def gradient(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            value = function(x)
+        return tape.gradient(value, x)
+
+    def normalize(
+        self, x: Tensor, mean: Tensor, variance: Tensor, scale: Tensor = None, shift: Tensor = None
+    ) -> Tensor:
+        if scale is None:
+            scale, shift = _filled(x, 1), _filled(x, 0)
+        return tf.raw_ops.FusedBatchNormV3(
+            x=x, scale=scale, offset=shift, mean=mean, variance=variance, epsilon=EPSILON, is_training=False
+        ).y
+
+    def scale_shift(self, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+        # One pass over the map, ReLU included, where a product and a sum take three.
+        return self.normalize(x, _filled(x, 0), _filled(x, 1 - EPSILON), scale, shift)
+
+    def scale_shift_gradients(
+        self, gradient: Tensor, x: Tensor, scale: Tensor, downstream: Tensor
+    ) -> Tensors:
+        identity: Tensors = _filled(x, 0), _filled(x, 1 - EPSILON), []
+        grad_x, grad_scale, grad_shift = _fused_gradients(gradient, x, scale, identity, in_training=False)
+        return grad_x if downstream is None else grad_x + downstream, grad_scale, grad_shift
+
+    def batch_mean(self, total: Tensor, x: Tensor) -> Tensor:
+        if not _is_replicated():
+            return super().batch_mean(total, x)
+        total, count = tf.distribute.get_replica_context().all_reduce("sum", [total, _positions(x)])
+        return total / count
+
+    def batch_norm(
+        self, x: Tensor, scale: Tensor, shift: Tensor, finish: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor, Tensor, Tensors]:
+        if _is_replicated():
+            return super().batch_norm(x, scale, shift, finish)
+        if scale is None:
+            scale, shift = _filled(x, 1), _filled(x, 0)
+        y, mean, unbiased, *saved = tf.raw_ops.FusedBatchNormV3(
+            x=x, scale=scale, offset=shift, mean=[], variance=[], epsilon=EPSILON
+        )
+        return finish(y), mean, unbiased * (1 - 1 / _positions(x)), saved
+
+    def batch_norm_gradients(self, gradient: Tensor, x: Tensor, scale: Tensor, saved: Tensors) -> Tensors:
+        if _is_replicated():
+            return super().batch_norm_gradients(gradient, x, scale, saved)
+        return _fused_gradients(gradient, x, _filled(x, 1) if scale is None else scale, saved, True)
+
+    def random_int16(self, like: Tensor, seeds: SeedGenerator) -> Tensor:
+        size, pairs = tf.unstack(tf.shape(like)[:-1]), (like.shape[-1] + 1) // 2
+        bits = tf.random.stateless_uniform(
+            [*size, pairs], tf.cast(seeds.next(), tf.int32), None, None, tf.int32
+        )
+        return tf.reshape(tf.bitcast(bits, tf.int16), [*size, 2 * pairs])
+
+    def relu(self, x: Tensor) -> Tensor:
+        return tf.nn.relu(x)
+
+    def relu_gradient(self, gradient: Tensor, active: Tensor) -> Tensor:
+        return tf.raw_ops.ReluGrad(gradients=gradient, features=active)
+
+    def convolve(self, x: Tensor, kernel: Tensor, rate: Rate) -> Tensor:
+        # Keras goes through space-to-batch, whose cost grows with the rate.
+        return tf.nn.conv2d(x, kernel, strides=1, padding="SAME", dilations=list(rate))
+
+    def convolve_gradients(self, gradient: Tensor, x: Tensor, kernel: Tensor, rate: Rate) -> Tensors:
+        # oneDNN is slow for the gradient of a 1×1 kernel, and a hundred times so for one wider than the map.
+        sizes = x.shape[1:3]
+        may_overhang = any(
+            step > 1 and 2 * step >= (size or 0) for size, step in zip(sizes, rate, strict=True)
+        )
+        if may_overhang and None in sizes:
+            # It sets how far the gradient is padded.
+            rate = tuple(tf.unstack(tf.minimum(rate, tf.shape(x)[1:3])))
+        if may_overhang or kernel.shape[:2] == (1, 1):
+            return im2col.convolve_gradients(gradient, x, kernel, rate)
+        options = {
+            "out_backprop": gradient,
+            "strides": [1] * 4,
+            "padding": "SAME",
+            "dilations": [1, *rate, 1],
+        }
+        return (
+            tf.raw_ops.Conv2DBackpropInput(input_sizes=tf.shape(x), filter=kernel, **options),
+            tf.raw_ops.Conv2DBackpropFilter(input=x, filter_sizes=kernel.shape, **options),
+        )
+
+    def max_pool_gradients(self, gradient: Tensor, x: Tensor) -> Tensors:
+        padded = tf.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+        with tf.GradientTape() as tape:
+            tape.watch(padded)
+            pooled = tf.nn.max_pool2d(padded, 3, 2, "VALID")
+        return (tape.gradient(pooled, padded, gradient)[:, 1:-1, 1:-1],)
+
+    def average_pool_gradients(self, gradient: Tensor, x: Tensor) -> Tensors:
+        # Faster than oneDNN's gradient of the pooling.
+        spread = tf.image.resize(gradient / 4, 2 * tf.shape(gradient)[1:3], "nearest")
+        if not all(side and side % 2 == 0 for side in x.shape[1:3]):
+            spread = tf.pad(spread, tf.stack([[0] * 4, tf.shape(x) - tf.shape(spread)], axis=1))
+        return (tf.ensure_shape(spread, x.shape),)
+
+
+def _fused_gradients(
+    gradient: Tensor, x: Tensor, scale: Tensor, saved: Tensors, in_training: bool
+) -> Tensors:
+    reserves = {f"reserve_space_{index}": tensor for index, tensor in enumerate(saved, start=1)}
+    return tf.raw_ops.FusedBatchNormGradV3(
+        y_backprop=gradient, x=x, scale=scale, epsilon=EPSILON, is_training=in_training, **reserves
+    )[:3]

@@ -1,0 +1,1 @@
+"""Export for serving. A format's module has `write(model, path)` and `load(path)`, in TensorFlow."""

@@ -1,0 +1,79 @@
+"""Files that are either whole or absent, whenever the process dies."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from keras_densenet.errors import InputError, WriteError, first_line
+from keras_densenet.utils.types import PathLike
+
+PARTIAL_PREFIX = ".partial-"
+
+
+@contextmanager
+def atomically(path: PathLike) -> Iterator[Path]:
+    """Yield a draft's path. What is written there, file or folder, becomes `path` if nothing fails."""
+    path = Path(path)
+    with writing_to(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.parent) as scratch:
+            draft = Path(scratch, path.name)
+            yield draft
+            for file in filter(Path.is_file, Path(scratch).rglob("*")):
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
+            draft.replace(path)
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """The system's errors name a draft, or no file at all. This names the one that the user knows."""
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(f"Cannot write {path}: {error.strerror or first_line(error)}.") from error
+
+
+def check_absent(path: PathLike) -> None:
+    if os.path.lexists(path):
+        raise InputError(f"{path} already exists. Name a new path, or remove it first.")
+
+
+def write_json(path: PathLike, content: object) -> None:
+    with atomically(path) as draft:
+        draft.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+
+
+def read_json(path: PathLike) -> Any:
+    try:
+        return json.loads(Path(path).read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {first_line(error)}.") from error
+
+
+def save_model(model: keras.Model, path: PathLike) -> None:
+    """Save a functional model without its optimizer and metrics, so that this package alone loads it."""
+    with atomically(path) as draft:
+        keras.Model(model.input, model.output, name=model.name).save(draft)
+
+
+def load_model(path: PathLike) -> keras.Model:
+    """Load a `.keras` file for inference, in safe mode."""
+    path = Path(path)
+    way_out = "Name a .keras file, such as the model.keras that `train` writes."
+    if not path.exists():
+        raise InputError(f"{path} does not exist. {way_out}")
+    if not path.is_file() or path.suffix != ".keras":
+        raise InputError(f"{path} is not a .keras file. {way_out}")
+    try:
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    except Exception as error:  # Keras lets through whatever a damaged archive causes.
+        # Keras reports a file that is no zip archive as "not found".
+        cause = "it is damaged or of another format" if "File not found" in str(error) else first_line(error)
+        raise InputError(f"{path} does not load as a Keras model: {cause}. {way_out}") from error
