@@ -6,33 +6,25 @@ from typing import Annotated, Literal
 
 import typer
 
-from apps import (
-    evaluate_command,
-    finetune_command,
-    model_commands,
-    reproduce_command,
-    task_commands,
-    train_command,
-    tune_command,
-)
-from apps.terminal import complain
+from apps.commands.ask import ask
+from apps.commands.classify import classify
+from apps.commands.evaluate import evaluate
+from apps.commands.export import export
+from apps.commands.finetune import finetune
+from apps.commands.generate import generate
+from apps.commands.reproduce import reproduce
+from apps.commands.train import train
+from apps.commands.tune import tune
+from apps.console import complain
 
 app = typer.Typer(
-    help="DenseNets on Keras 3: classify photos, and answer questions about Sort-of-CLEVR scenes.",
+    help="DenseNets on Keras 3: classify images, and answer questions about them.",
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # The boxed layout breaks long words, and puts a type after every flag.
+    context_settings={"max_content_width": 110},
 )
-for command in (
-    train_command.train,
-    tune_command.tune,
-    reproduce_command.reproduce,
-    finetune_command.finetune,
-    evaluate_command.evaluate,
-    task_commands.ask,
-    task_commands.generate,
-    model_commands.classify,
-    model_commands.export,
-):
+for command in (train, tune, reproduce, finetune, evaluate, ask, generate, classify, export):
     app.command()(command)
 
 
@@ -40,7 +32,7 @@ for command in (
 def choose_backend(
     backend: Annotated[
         Literal["tensorflow", "jax", "torch"] | None,
-        typer.Option(help="Keras's backend.", show_default="KERAS_BACKEND, as Keras reads it"),
+        typer.Option(help="Keras's backend, in place of KERAS_BACKEND."),
     ] = None,
 ) -> None:
     if backend:

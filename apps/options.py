@@ -1,4 +1,4 @@
-"""Options that several commands share."""
+"""Options that several commands share. One that is left out is None, and the library's default applies."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -7,53 +7,64 @@ from typer import Argument, BadParameter, Option
 
 from apps.runtime import new_run_folder
 
-TABLE = "Reading a CSV file"
-
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A .keras file.")]
-Preset = Annotated[
-    Literal["quick", "best", "paper"] | None,
-    Option(
-        help="On a CPU, quick takes minutes, best under an hour, and the paper's model days.",
-        show_default="quick",
-    ),
-]
 RunFolder = Annotated[
     Path | None,
-    Option(
-        help="A new or empty folder, or that of an unfinished run to go on with.",
-        show_default="new, under runs/",
-    ),
-]
-Seed = Annotated[int, Option(help="Decides the scenes and every other random choice.")]
-TrainScenes = Annotated[int | None, Option(help="The number of training scenes.")]
-Ternary = Annotated[
-    bool | None, Option("--ternary", help="Add questions about two colours. All are then 18 wide.")
-]
-ImageSize = Annotated[int | None, Option(help="A scene's side in pixels.", show_default="75")]
-DataFile = Annotated[
-    Path | None,
-    Option(help="An .npz from `generate`, or the common generator's pickle.", show_default="generated"),
-]
-Precision = Annotated[
-    Literal["float32", "mixed_bfloat16"] | None,
-    Option(help="Mixed precision is faster on hardware with bfloat16.", show_default="float32"),
-]
-Explain = Annotated[bool, Option("--explain", help="Draw what speaks for the result, by Grad-CAM.")]
-ExplainFolder = Annotated[
-    Path | None, Option(help="The folder for --explain's pictures.", show_default="new, under runs/")
-]
-LabelColumns = Annotated[
-    list[str] | None,
-    Option(help="The column of labels. Repeat it for columns of 0 and 1.", rich_help_panel=TABLE),
-]
-LabelSeparator = Annotated[
-    str | None, Option(help="Between an image's labels.", show_default="| or ;", rich_help_panel=TABLE)
-]
-ImageFolder = Annotated[
-    Path | None,
-    Option(help="Where relative paths start.", show_default="the file's folder", rich_help_panel=TABLE),
+    Option(help="A new or empty folder, or an unfinished run to resume. By default, new under runs/."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+Assignments = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Change any setting, as in blocks=4,4. Repeatable."),
+]
+Hyperparameters = Annotated[
+    Path | None,
+    Option(help="A JSON file of settings, such as a search's best.json. Other options override it."),
+]
+ShowSettings = Annotated[
+    bool, Option("--show-settings", help="Print every setting with its value, and stop.")
+]
+
+Seed = Annotated[int | None, Option(help="The random seed, for the data and the weights.")]
+Epochs = Annotated[int | None, Option(help="The number of epochs.")]
+BatchSize = Annotated[int | None, Option(help="The number of images in a training step.")]
+LearningRate = Annotated[float | None, Option(help="The peak of the learning-rate schedule.")]
+Precision = Annotated[
+    Literal["float32", "mixed_bfloat16"] | None,
+    Option(help="Mixed precision is faster on hardware with bfloat16."),
+]
+
+Preset = Annotated[
+    Literal["quick", "best", "paper"] | None,
+    Option(help="On a CPU, quick takes minutes, best under an hour, and paper days."),
+]
+TrainScenes = Annotated[int | None, Option(help="The number of training scenes.")]
+Ternary = Annotated[bool | None, Option("--ternary", help="Add questions about two colours.")]
+ImageSize = Annotated[int | None, Option(help="The height and width of an image, in pixels.")]
+DataFile = Annotated[
+    Path | None,
+    Option(help="An .npz from `generate`, or the common generator's pickle, in place of new scenes."),
+]
+
+Explain = Annotated[bool, Option("--explain", help="Draw a Grad-CAM heat map of the result.")]
+ExplainFolder = Annotated[Path | None, Option(help="The folder for heat maps. By default, new under runs/.")]
+
+LabelColumns = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="In a CSV file, the column of labels. Repeat it for columns of 0 and 1."),
+]
+LabelSeparator = Annotated[str | None, Option(help="In a CSV file, what stands between an image's labels.")]
+ImageFolder = Annotated[
+    Path | None, Option(help="For a CSV file, where relative paths start, if not beside it.")
+]
+
+Distribute = Annotated[
+    bool, Option("--distribute", help="Data parallelism: split each batch among all devices.")
+]
+Coordinator = Annotated[str | None, Option(metavar="HOST:PORT", help="On JAX, where process 0 listens.")]
+Processes = Annotated[int | None, Option(help="The number of processes in a distributed job.")]
+ProcessId = Annotated[int | None, Option(help="This process's number. Process 0 writes the files.")]
 
 
 def given(**options: Any) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from apps.terminal import messages, note
+from apps.console import messages, note
 
 SCORES = {
     "non_relational": "non-rel",
@@ -52,12 +52,13 @@ class TrainingProgress(keras.callbacks.Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         if self._heading:
             note(self._heading)
+        self._heading = None
         self._task = self._bar.add_task("compiling", total=self._epochs * self.params["steps"])
         self._placed = False
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if epoch != self._epoch + 1:
-            note(f"Going on after epoch {epoch}.")
+            note(f"Resuming after epoch {epoch}.")
         self._epoch, self._began = epoch, time.monotonic()
         if not self._placed:
             self._bar.reset(self._task, completed=epoch * self.params["steps"])

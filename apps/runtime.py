@@ -16,7 +16,7 @@ from typing import NoReturn
 
 import typer
 
-from apps.terminal import complain, note
+from apps.console import complain, note
 
 INTERRUPTED = 130
 REMINDER_SECONDS = 1
@@ -33,7 +33,7 @@ def running(resumable_in: Path | None = None, needs_tensorflow: bool = True) -> 
         from keras_densenet.training.devices import is_out_of_memory
 
         try:
-            with _insistent_interrupts():
+            with _repeating_interrupts():
                 yield
         except BrokenPipeError:
             raise
@@ -46,7 +46,7 @@ def running(resumable_in: Path | None = None, needs_tensorflow: bool = True) -> 
     except KeyboardInterrupt:
         note(
             "Interrupted."
-            + (f" To go on, repeat the command with --out {resumable_in}" if resumable_in else "")
+            + (f" To resume, repeat the command with --out {resumable_in}" if resumable_in else "")
         )
         raise typer.Exit(INTERRUPTED) from None
 
@@ -57,7 +57,7 @@ def new_run_folder(label: str) -> Path:
 
 
 @contextmanager
-def _insistent_interrupts() -> Iterator[None]:
+def _repeating_interrupts() -> Iterator[None]:
     """Repeat a Ctrl-C until it gets through: JAX drops one that comes while it hands an array to NumPy."""
     reminders: list[threading.Timer] = []
 

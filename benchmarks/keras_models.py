@@ -16,7 +16,7 @@ def build(case: Case) -> keras.Model:
     if case.model == "quick":
         import sort_of_clevr as soc
 
-        return soc.recipe(dilation_base=case.dilation_base).build_model()
+        return soc.SortOfClevrTask(soc.recipe(dilation_base=case.dilation_base)).build_model()
     if case.model == "paper":
         return kd.DilatedDenseNetVQA(dilation_base=case.dilation_base) if ours else stock_paper_model(case)
     if case.model.isdecimal():

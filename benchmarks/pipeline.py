@@ -4,7 +4,7 @@ import resource
 import time
 
 import sort_of_clevr as soc
-from sort_of_clevr.passes import SPLIT_SIZES
+from sort_of_clevr.pipeline import SPLIT_SIZES
 
 PASSES_PER_LINE = 10
 

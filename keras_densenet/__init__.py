@@ -1,5 +1,6 @@
 """DenseNets for Keras 3, the same on TensorFlow, JAX and torch."""
 
+from keras_densenet import layers, training
 from keras_densenet.classifier.gradcam import grad_cam
 from keras_densenet.classifier.metrics import evaluate
 from keras_densenet.classifier.prediction import classify
@@ -47,4 +48,6 @@ __all__ = [
     "finetune",
     "from_keras_applications",
     "grad_cam",
+    "layers",
+    "training",
 ]

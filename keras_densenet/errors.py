@@ -6,7 +6,7 @@ from numbers import Integral, Real
 
 
 class DenseNetError(Exception):
-    """A fault whose message, one line, names the cause and the way out."""
+    """The base of all errors. Its message is one line that names the cause and the remedy."""
 
 
 class InputError(DenseNetError, ValueError):

@@ -26,7 +26,12 @@ def answer_labels(ternary: bool) -> list[str]:
 
 
 def answer(scenes: Scenes, questions: Tensor) -> Tensor:
-    """Indices into `ANSWERS`, (N, Q), for questions (N, Q, 11 or 18)."""
+    """Indices into `ANSWERS`, (N, Q), for questions (N, Q, 11 or 18).
+
+    >>> question = soc.parse("what shape is the red object?")
+    >>> soc.ANSWERS[soc.answer(scenes, question[None, None])[0, 0]]
+    'square'
+    """
     questions = tf.convert_to_tensor(questions)
     asked = decode(questions)
     if asked.colour.shape.rank != 2 or not asked.colour.shape[:1].is_compatible_with(

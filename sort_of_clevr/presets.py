@@ -1,10 +1,127 @@
-"""The named recipes."""
+"""The settings of a Sort-of-CLEVR run, and the named presets."""
 
-from dataclasses import replace
+import os
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from keras_densenet.errors import check_choice
-from sort_of_clevr.recipes import Recipe
+from keras_densenet.errors import InputError, check_choice, check_integer, check_number
+from keras_densenet.models.densenet import StageConfig
+from keras_densenet.models.vqa import STEM_FILTERS
+from keras_densenet.training.task import MAX_EPOCHS, MAX_SEED, PRECISIONS
+from sort_of_clevr.pipeline import MAX_BATCH_SIZE, MAX_SCENES, SPLIT_SIZES
+from sort_of_clevr.scenes import IMAGE_SIZE, check_image_size
+
+MODELS = ("cnn-mlp", "cnn-rn", "densenet", "dilated-densenet")
+DENSENET_FIELDS = (
+    "growth_rate",
+    "dilation_base",
+    "dropout",
+    "blocks",
+    "compression",
+    "stem",
+    "stem_filters",
+    "conditioning",
+    "pooling",
+    "question_units",
+    "l2",
+)
+
+
+# With a data file, it decides these, and all of its scenes are used unless fewer are asked for.
+FROM_FILE = {"ternary": None, "image_size": None} | {f"{split}_scenes": MAX_SCENES for split in SPLIT_SIZES}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings of a model, its data and its optimizer. The defaults are the paper's, where it has any."""
+
+    preset: str = "paper"
+    seed: int = 0
+    model: str = "dilated-densenet"
+    precision: str = "float32"
+    # Arguments of DilatedDenseNetVQA.
+    growth_rate: int = 32
+    dilation_base: int = 2
+    dropout: float = 0.2
+    blocks: tuple[int, ...] = (4, 4, 4)
+    compression: float = 1.0
+    stem: str = "plain"
+    stem_filters: tuple[int, ...] = STEM_FILTERS
+    conditioning: str = "head"
+    pooling: str = "avg"
+    question_units: int | None = None
+    l2: float = 2e-5  # Its gradient is the paper's weight decay of 4e-5.
+    # Arguments of the two baselines.
+    head_dropout: float = 0.5
+    relation_units: int = 256
+    # Data: generated from the seed, or else read from the file `data`.
+    data: str | None = None
+    ternary: bool | None = False
+    image_size: int | None = IMAGE_SIZE
+    train_scenes: int = SPLIT_SIZES["train"]
+    validation_scenes: int = SPLIT_SIZES["validation"]
+    test_scenes: int = SPLIT_SIZES["test"]
+    augment: bool = False
+    questions_per_family: int | None = 10
+    # Optimizer. A `_share` is a fraction: of the peak rate, and of the steps.
+    optimizer: str = "adam"
+    epochs: int = 250
+    batch_size: int = 32
+    learning_rate: float = 1e-3
+    final_rate_share: float = 0.01
+    warmup_share: float = 0.0
+    decoupled_decay: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_choice("model", self.model, MODELS)
+        shared = ("blocks", "growth_rate", "compression", "dilation_base", "dropout", "l2")
+        StageConfig(**{name: getattr(self, name) for name in shared})  # It checks them.
+        if self.model == "densenet" and self.dilation_base != 1:
+            raise InputError(f"The model densenet has dilation base 1, not {self.dilation_base}.")
+        for name in ("blocks", "stem_filters"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))  # JSON gives lists.
+        check_choice("precision", self.precision, PRECISIONS)
+        check_choice("optimizer", self.optimizer, ("adam", "muon"))
+        if self.data is None or self.image_size is not None:
+            check_image_size(self.image_size)
+        check_integer("seed", self.seed, low=0, high=MAX_SEED)
+        check_integer("epochs", self.epochs, high=MAX_EPOCHS)
+        check_integer("batch_size", self.batch_size, high=MAX_BATCH_SIZE)
+        for split in SPLIT_SIZES:
+            check_integer(f"{split}_scenes", getattr(self, f"{split}_scenes"), high=MAX_SCENES)
+        check_number("learning_rate", self.learning_rate, 0, float("inf"), "()")
+        check_number("final_rate_share", self.final_rate_share, 0, 1, "[]")
+        for name in ("warmup_share", "decoupled_decay"):
+            check_number(name, getattr(self, name), 0, 1)
+
+    def changed(self, **changes: Any) -> "Recipe":
+        """A copy with other fields, and with the defaults that follow from a new `model` or `data`."""
+        model = changes.get("model", self.model)
+        if model == "densenet":
+            changes = {"dilation_base": 1} | changes
+        own = asdict(self)
+        unused = [name for name in DENSENET_FIELDS if changes.get(name, own[name]) != own[name]]
+        if model in MODELS[:2] and unused:
+            raise InputError(f"{unused[0]} is a setting of the DenseNets, and the model is {model}.")
+        if changes.get("data") is not None:
+            changes = FROM_FILE | changes | {"data": os.fspath(changes["data"])}
+        return replace(self, **changes)
+
+    def changes(self) -> dict[str, Any]:
+        """The fields that differ from the preset's."""
+        preset = asdict(PRESETS.get(self.preset, self))
+        return {name: value for name, value in asdict(self).items() if value != preset[name]}
+
+    def unused_settings(self) -> dict[str, str]:
+        """The fields that differ from the preset's but have no effect, each with the reason."""
+        unused = {
+            "stem_filters": self.stem == "plain" and "the stem is plain",
+            "relation_units": self.model != "cnn-rn" and f"the model is {self.model}",
+            "head_dropout": self.model not in MODELS[:2] and f"the model is {self.model}",
+            "questions_per_family": self.data is not None and "the file holds the questions",
+        }
+        return {name: reason for name, reason in unused.items() if reason and name in self.changes()}
+
 
 _QUICK = Recipe(
     preset="quick",
@@ -45,6 +162,10 @@ PRESETS = {
 
 
 def recipe(preset: str = "quick", **changes: Any) -> Recipe:
-    """A preset with some of its fields changed, as by `Recipe.changed`."""
+    """A preset, with some fields of its `Recipe` changed.
+
+    >>> soc.recipe("quick", blocks=(2, 2)).blocks
+    (2, 2)
+    """
     check_choice("preset", preset, PRESETS)
     return PRESETS[preset].changed(**changes)

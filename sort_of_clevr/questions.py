@@ -91,7 +91,11 @@ def every_question(ternary: bool = False) -> list[Question]:
 
 
 def all_questions(ternary: bool = False) -> np.ndarray:
-    """`every_question` as vectors: (36, 11), or (126, 18) with the ternary ones."""
+    """Every possible question as a vector, by subtype and then by colour.
+
+    >>> soc.all_questions().shape, soc.all_questions(ternary=True).shape
+    ((36, 11), (126, 18))
+    """
     return np.stack([encode(question, ternary) for question in every_question(ternary)])
 
 

@@ -1,4 +1,4 @@
-"""Scenes: where six objects stand and which are circles. Images and answers follow from them."""
+"""Scenes, which say where six objects stand and which are circles: sampling, augmentation, rendering."""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ RADIUS = 5
 MIN_IMAGE_SIZE, MAX_IMAGE_SIZE = 48, 512
 
 
-def check_image_size(size: int) -> None:
+def check_image_size(size: object) -> None:
     check_integer("image_size", size, MIN_IMAGE_SIZE, MAX_IMAGE_SIZE)
 
 
@@ -97,8 +97,8 @@ def _free_spot(placed: Tensor, key: Tensor, image_size: int) -> Tensor:
     )[1]
 
 
-def augment(scenes: Scenes, key: Tensor) -> Scenes:
-    """Each scene under a random symmetry: flips, transpose, new colours, shapes swapped."""
+def augment_scenes(scenes: Scenes, key: Tensor) -> Scenes:
+    """Randomly flip and transpose each scene, permute its colours and swap its shapes."""
     count = tf.shape(scenes.centres)[0]
     coins = random_integers((count, 1, 4), subkey(key, 0), 0, 2) == 1
     centres = tf.where(coins[..., :2], scenes.image_size - 1 - scenes.centres, scenes.centres)
@@ -108,3 +108,29 @@ def augment(scenes: Scenes, key: Tensor) -> Scenes:
     return Scenes(
         tf.gather(centres, order, batch_dims=1), tf.gather(is_circle, order, batch_dims=1), scenes.image_size
     )
+
+
+def _stamps(size: int) -> np.ndarray:
+    """A square's and a disc's pixels, as offsets in a flattened image."""
+    dy, dx = np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : RADIUS + 1].reshape(2, -1)
+    square = dy * size + dx
+    # A disc paints its centre again for each corner pixel, so both have the same length.
+    return np.stack([square, np.where(dx**2 + dy**2 <= RADIUS**2, square, 0)])
+
+
+def render(scenes: Scenes) -> Tensor:
+    """RGB images, (N, size, size, 3) uint8. Later colours paint over earlier ones.
+
+    >>> tuple(soc.render(scenes).shape)
+    (1, 75, 75, 3)
+    """
+    count, size = tf.shape(scenes.centres, tf.int64)[0], scenes.image_size
+    x, y = tf.unstack(tf.cast(scenes.centres, tf.int64), axis=-1)
+    centres = (tf.range(count)[:, None] * size + y) * size + x
+    covered = centres[..., None] + tf.gather(_stamps(size), tf.cast(scenes.is_circle, tf.int32))
+    pixels = tf.fill((count * size**2, 3), tf.constant(255, tf.uint8))
+    for index, colour in enumerate(COLOURS.values()):
+        where = tf.reshape(covered[:, index], (-1, 1))
+        paint = tf.tile(tf.constant([colour], tf.uint8), (tf.shape(where)[0], 1))
+        pixels = tf.tensor_scatter_nd_update(pixels, where, paint)
+    return tf.reshape(pixels, (-1, size, size, 3))

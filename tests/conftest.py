@@ -5,7 +5,7 @@ from pathlib import Path
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # The backends' tests run side by side, and idle threads spin.
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
-os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # Tiny models spend their time compiling.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")  # Compiling is slow. `make test-all` sets 0.
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 import hypothesis
@@ -26,14 +26,16 @@ hypothesis.settings.load_profile("quick")
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--everywhere", action="store_true", help="run the tests marked `mainly` on every backend"
+        "--all", action="store_true", help="also run `slow` tests, and `mainly` ones on this backend"
     )
 
 
 def pytest_collection_modifyitems(config, items):
     def runs_here(item):
         limit = item.get_closest_marker("once")
-        if not config.getoption("everywhere"):
+        if not config.getoption("all"):
+            if item.get_closest_marker("slow"):
+                return False
             limit = limit or item.get_closest_marker("mainly")
         return limit is None or keras.backend.backend() == limit.kwargs.get("on", "tensorflow")
 

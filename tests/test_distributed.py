@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import keras_densenet as kd
 import sort_of_clevr as soc
+from keras_densenet.classifier.task import ClassifierTask
 from keras_densenet.utils.files import load_model
 from tests.helpers import TINY_RECIPE, run_python, start_python, wait_for
 
@@ -105,20 +106,22 @@ def assert_same_run(folder, single, untrained):
 
 
 @pytest.mark.skipif(BACKEND == "torch", reason="refused")
-@pytest.mark.mainly
+@pytest.mark.slow
 def test_two_devices_train_as_one_does(start, tmp_path, finished_run):
     process = start("train", "--out", tmp_path, TWO_DEVICES="1", JAX_NUM_CPU_DEVICES="2")
     assert "among 2 devices" in finish(process)
-    assert_same_run(tmp_path, finished_run, soc.recipe(**TINY_RECIPE).build_model())
+    assert_same_run(tmp_path, finished_run, soc.SortOfClevrTask(soc.recipe(**TINY_RECIPE)).build_model())
 
 
 @pytest.mark.skipif(BACKEND == "torch", reason="refused")
+@pytest.mark.mainly(on="jax")
 def test_under_a_users_own_engine_plain_descent_gives_one_devices_weights_and_statistics():
     process = run_python("-c", PLAIN_DESCENT, TWO_DEVICES="1", JAX_NUM_CPU_DEVICES="2")
     assert process.returncode == 0, process.stderr
 
 
 @pytest.mark.skipif(BACKEND != "jax", reason="only JAX spans processes")
+@pytest.mark.slow
 def test_a_killed_process_ends_the_job_which_then_resumes_and_ends_as_one_device_does(
     start, tmp_path, finished_run
 ):
@@ -129,12 +132,14 @@ def test_a_killed_process_ends_the_job_which_then_resumes_and_ends_as_one_device
     assert leader.returncode == 1 and "has died" in messages and "Traceback" not in messages
 
     for process in two_processes(start, "train", out=tmp_path / "run"):
-        assert "Going on after epoch 1" in finish(process)
-    assert_same_run(tmp_path / "run", finished_run, soc.recipe(**TINY_RECIPE).build_model())
+        assert "Resuming after epoch 1" in finish(process)
+    assert_same_run(
+        tmp_path / "run", finished_run, soc.SortOfClevrTask(soc.recipe(**TINY_RECIPE)).build_model()
+    )
 
 
 @pytest.mark.skipif(BACKEND == "torch", reason="refused")
-@pytest.mark.mainly(on="jax")
+@pytest.mark.slow
 def test_finetuning_is_shared_out_too(start, tmp_path, photo_folder, tiny_weights):
     options = [f"--{name.replace('_', '-')}={value}" for name, value in FINETUNING.items()]
     command, out = ("finetune", photo_folder, "--weights", tiny_weights, *options), tmp_path / "run"
@@ -145,7 +150,7 @@ def test_finetuning_is_shared_out_too(start, tmp_path, photo_folder, tiny_weight
     kd.finetune(photo_folder, tmp_path / "single", weights=tiny_weights, verbose=0, **FINETUNING)
     for process in processes:
         assert "among 2 devices" in finish(process)
-    untrained = kd.Finetuning(weights=tiny_weights, **FINETUNING).build_model(["a", "b"], False)
+    untrained = ClassifierTask(photo_folder, kd.Finetuning(weights=tiny_weights, **FINETUNING)).build_model()
     assert_same_run(out, tmp_path / "single", untrained)
 
 

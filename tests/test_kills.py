@@ -12,8 +12,9 @@ from PIL import Image
 import sort_of_clevr as soc
 import tuning
 from tests.helpers import TINY_RECIPE, start_python, wait_for
+from tuning.report import read_trials
 
-pytestmark = pytest.mark.once(on="torch")
+pytestmark = [pytest.mark.once(on="torch"), pytest.mark.slow]  # They choose their own backends.
 
 THOROUGH = int(os.environ.get("KERAS_DENSENET_KILLS", 0))
 KILLS = THOROUGH or 2
@@ -64,7 +65,7 @@ def test_a_run_killed_and_resumed_on_other_backends_keeps_every_finished_epoch(t
     assert history[-1]["loss"] < 0.8 * history[0]["loss"] and not list(tmp_path.rglob(".partial-*"))
 
 
-@pytest.mark.skipif(not THOROUGH, reason="tuning/test_searching.py has one such kill")
+@pytest.mark.skipif(not THOROUGH, reason="tuning/test_search.py has one such kill")
 def test_a_search_killed_again_and_again_keeps_every_finished_trial(tmp_path):
     chance, kept, settings = random.Random(0), {}, TINY_RECIPE | SHORT | {"epochs": 40}
     program = f"""
@@ -81,4 +82,4 @@ tuning.search(tuning.Search(soc.recipe(**{settings}), max_trials=6), sys.argv[1]
         kept = results
     assert tuning.search(tuning.Search(soc.recipe(**settings), max_trials=6), tmp_path)["trials"] == 6
     assert kept and kept.items() <= read_whole(tmp_path).items()
-    assert [len(result["history"]) for result in tuning.read_results(tmp_path)] == [40] * 6
+    assert [len(result["history"]) for result in read_trials(tmp_path)] == [40] * 6

@@ -9,11 +9,13 @@ from tests.helpers import ROOT, run_python
 PACKAGES = {"keras_densenet", "sort_of_clevr", "tuning", "apps"}
 WITHOUT_TENSORFLOW = """
 import sys
+from pathlib import Path
 sys.modules["tensorflow"] = None
 import keras_densenet as kd
 from keras_densenet.classifier import settings
 settings.MODELS["densenet121"] = ((1,), 4)
 results = kd.finetune(*sys.argv[1:], weights=None, image_size=32, epochs=3, learning_rate=0.02, verbose=0)
+assert list(Path(sys.argv[2], "tensorboard").rglob("events.*"))
 assert results["history"][-1]["loss"] < results["history"][0]["loss"]
 """
 
@@ -37,6 +39,7 @@ def test_the_wheel_built_from_the_sdist_holds_the_packages_and_their_data_alone(
 
 
 @pytest.mark.skipif(keras.backend.backend() == "tensorflow", reason="it is the backend")
+@pytest.mark.mainly(on="jax")
 def test_a_classifier_trains_where_tensorflow_cannot_be_imported(tmp_path, photo_folder):
     process = run_python("-c", WITHOUT_TENSORFLOW, photo_folder, tmp_path / "run")
     assert process.returncode == 0, process.stderr

@@ -1,20 +1,18 @@
-"""Searching the dilated DenseNet's growth rate, dilation base and dropout with keras-tuner."""
+"""Hyperparameter search with keras-tuner, for any task."""
 
-from tuning.hypermodel import OBJECTIVE, DilatedDenseNetHyperModel
-from tuning.report import ranked, read_best, read_results
-from tuning.searching import search
+from tuning.default_task import OBJECTIVE, DilatedDenseNetHyperModel
+from tuning.hypermodel import TaskHyperModel
+from tuning.runner import search
 from tuning.settings import Search
 from tuning.space import SearchSpace
-from tuning.worker import join
+from tuning.workers import join
 
 __all__ = [
     "OBJECTIVE",
     "DilatedDenseNetHyperModel",
     "Search",
     "SearchSpace",
+    "TaskHyperModel",
     "join",
-    "ranked",
-    "read_best",
-    "read_results",
     "search",
 ]

@@ -1,70 +1,65 @@
-"""The dilated DenseNet as a keras-tuner HyperModel."""
+"""Any task as a keras-tuner HyperModel."""
 
-from collections.abc import Sequence
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import keras
 import keras_tuner
 
-import sort_of_clevr as soc
-from sort_of_clevr import runs
-from tuning.space import HYPERPARAMETERS, SearchSpace
-
-OBJECTIVE = keras_tuner.Objective(runs.MONITOR, "max")
+from keras_densenet.training import Task, run
+from tuning.space import SearchSpace
 
 
-class DilatedDenseNetHyperModel(keras_tuner.HyperModel):
-    """Searches growth rate, dilation base and dropout, for any keras-tuner tuner.
+class TaskHyperModel(keras_tuner.HyperModel):
+    """Searches a space of a task's settings, with any keras-tuner tuner. Each trial is an ordinary run.
 
-    `tuner.search()` needs no arguments: the preset has the data. It also takes a training data
-    set, `validation_data`, `epochs` and the other arguments of `model.fit`.
-
-    Args:
-        preset: the name of the preset, or the recipe, that decides all else.
-        growth_rate, dilation_base, dropout: the candidates for each.
-        changes: fields of the recipe to change, such as `epochs` or `train_scenes`.
+    `tuner.search()` needs no arguments, since the task has the data. It also takes a training
+    dataset, `validation_data`, `epochs` and the other arguments of `model.fit`.
     """
 
-    def __init__(
-        self,
-        preset: str | soc.Recipe = "quick",
-        growth_rate: Sequence[int] = SearchSpace.growth_rate,
-        dilation_base: Sequence[int] = SearchSpace.dilation_base,
-        dropout: Sequence[float] = SearchSpace.dropout,
-        **changes: Any,
-    ) -> None:
-        super().__init__(name="dilated_densenet")
-        self.recipe = (soc.recipe(preset) if isinstance(preset, str) else preset).changed(**changes)
-        self.space = SearchSpace(growth_rate, dilation_base, dropout)
+    def __init__(self, task: Task, space: SearchSpace, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self.task, self.space = task, space
+        self.objective = keras_tuner.Objective(f"val_{task.score}", "max")
+        for setting, values in space.candidates().items():
+            for value in values:
+                task.with_settings(**{setting: value})  # Refuses an impossible candidate before any trial.
 
     def declare_hyperparameters(self, hp: keras_tuner.HyperParameters) -> None:
-        for name, values in self.space.candidates().items():
-            own = getattr(self.recipe, name)
-            hp.Choice(name, list(values), default=min(values, key=lambda value: abs(value - own)))
+        self.space.declare(hp, self.task.settings)
 
-    def recipe_for(self, hp: keras_tuner.HyperParameters) -> soc.Recipe:
+    def task_for(self, hp: keras_tuner.HyperParameters, epochs: int | None = None) -> Task:
         self.declare_hyperparameters(hp)
-        return self.recipe.changed(**{name: hp.get(name) for name in HYPERPARAMETERS})
+        values = {name: hp.get(name) for name in self.space.candidates()}
+        return self.task.with_settings(**values, epochs=epochs or self.task.settings.epochs)
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
-        recipe = self.recipe_for(hp)
-        model = recipe.build_model()
-        recipe.compile(model, recipe.epochs * recipe.steps_per_epoch)
+        task = self.task_for(hp)
+        model = task.build_model()
+        task.compile(model, task.phases(model)[-1].learning_rate, task.settings.epochs * task.steps_per_epoch)
         return model
 
     def fit(
-        self, hp: keras_tuner.HyperParameters, model: keras.Model, x: Any = None, **options: Any
+        self,
+        hp: keras_tuner.HyperParameters,
+        model: keras.Model,
+        x: Any = None,
+        *,
+        epochs: int | None = None,
+        out: Path | None = None,
+        **options: Any,
     ) -> keras.callbacks.History:
-        """Train as `train` does.
+        """Train through `keras_densenet.training.run`, in the folder `out` or else in a temporary one.
 
         A Hyperband promotion arrives with its weights and an `initial_epoch`. It gets a new warm-up
         and decay over its own epochs, so that every round is scored at the end of a schedule.
         """
+        with tempfile.TemporaryDirectory() as scratch:
+            results = run(self.task_for(hp, epochs), out or scratch, model=model, test=False, x=x, **options)
         history = keras.callbacks.History()
         history.set_model(model)
         history.on_train_begin()
-        for epoch in runs.fit(model, self.recipe_for(hp), x, **options):
-            history.on_epoch_end(
-                epoch["epoch"] - 1, {name: value for name, value in epoch.items() if name != "epoch"}
-            )
+        for epoch in results["history"]:
+            history.on_epoch_end(epoch.pop("epoch") - 1, epoch)
         return history

@@ -1,16 +1,22 @@
-"""keras-tuner's oracles, with a cap on trials and a state that survives kill -9."""
+"""keras-tuner's oracles, with a cap on trials and a state that survives kill -9, locally and over gRPC.
+
+This is the only module that touches keras-tuner's private attributes and modules.
+"""
 
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import grpc
 import keras_tuner
 from keras_tuner.engine.trial import Trial
+from keras_tuner.src import protos
+from keras_tuner.src.distribute.oracle_chief import OracleServicer
 from sklearn.exceptions import ConvergenceWarning
 
 from keras_densenet.utils.files import read_json, write_json
-from tuning.hypermodel import OBJECTIVE
+from tuning.hypermodel import TaskHyperModel
 from tuning.settings import DEFAULT_MAX_TRIALS, MAX_TRIALS, Search
 
 HYPERBAND_FACTOR = 2
@@ -59,7 +65,7 @@ class DurableOracle(keras_tuner.Oracle):
 
     def _random_values(self) -> dict[str, Any] | None:
         if not self.trials:
-            # The preset's own values go first, so that a winner has beaten them.
+            # The task's own values go first, so that a winner has beaten them.
             return {hp.name: hp.default for hp in self.hyperparameters.space}
         return super()._random_values()
 
@@ -93,12 +99,12 @@ class HyperbandOracle(DurableOracle, keras_tuner.oracles.HyperbandOracle):
         return min(self.max_trials, planned)
 
 
-def open_oracle(search: Search, folder: Path) -> DurableOracle:
-    """The search's oracle, as the folder last saw it."""
+def open_oracle(search: Search, hypermodel: TaskHyperModel, folder: Path) -> DurableOracle:
+    """The search's oracle, with the state that the folder holds, if any."""
     space = keras_tuner.HyperParameters()
-    search.hypermodel().declare_hyperparameters(space)
+    hypermodel.declare_hyperparameters(space)
     options = {
-        "objective": OBJECTIVE,
+        "objective": hypermodel.objective,
         "hyperparameters": space,
         "seed": search.recipe.seed % 2**31 + 1,  # keras-tuner takes 0 for no seed.
         "max_consecutive_failed_trials": MAX_TRIALS + 1,
@@ -118,3 +124,28 @@ def open_oracle(search: Search, folder: Path) -> DurableOracle:
     if oracle.file.exists():
         oracle.reload()
     return oracle
+
+
+def serve_oracle(oracle: DurableOracle, server: grpc.Server) -> Callable[[], bool]:
+    """Add keras-tuner's service to a server. Returns a test of whether every worker has been dismissed."""
+    service = OracleServicer(oracle)
+    protos.get_service_grpc().add_OracleServicer_to_server(service, server)
+    return lambda: service.stop_triggered and not oracle.tuner_ids
+
+
+class RemoteOracle:
+    """A chief's oracle. keras-tuner's own client takes its address only from environment variables."""
+
+    def __init__(self, channel: grpc.Channel) -> None:
+        self._stub, self._messages = protos.get_service_grpc().OracleStub(channel), protos.get_service()
+
+    def create_trial(self, tuner_id: str) -> Trial:
+        return Trial.from_proto(
+            self._stub.CreateTrial(self._messages.CreateTrialRequest(tuner_id=tuner_id)).trial
+        )
+
+    def update_trial(self, trial_id: str, metrics: dict[str, float]) -> None:
+        self._stub.UpdateTrial(self._messages.UpdateTrialRequest(trial_id=trial_id, metrics=metrics))
+
+    def end_trial(self, trial: Trial) -> None:
+        self._stub.EndTrial(self._messages.EndTrialRequest(trial=trial.to_proto()))

@@ -1,58 +1,32 @@
-"""What a search leaves for people and for `train`: best.json, trials.csv, a plot and the model."""
+"""A search's results: best.json, trials.csv, a plot and the winner's model."""
 
 import csv
 import shutil
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import sort_of_clevr as soc
 from keras_densenet.errors import InputError
-from keras_densenet.training import provenance
+from keras_densenet.training.runner import provenance
 from keras_densenet.utils.files import atomically, load_model, read_json, write_json
 from keras_densenet.utils.plots import figure_at
 from keras_densenet.utils.types import PathLike
-from sort_of_clevr.runs import SCORES
-from tuning.settings import Search, trial_folder
-from tuning.space import HYPERPARAMETERS
+from tuning.hypermodel import TaskHyperModel
+from tuning.trial import trial_folder
 
 Result: TypeAlias = dict[str, Any]
 
-COLUMNS = (
-    "trial",
-    "status",
-    *HYPERPARAMETERS,
-    "epochs",
-    "promoted_from",
-    *(f"val_{name}" for name in SCORES),
-    "parameters",
-    "seconds",
-    "error",
-)
 
-
-def read_result(folder: Path, trial_id: str) -> Result:
-    return read_json(trial_folder(folder, trial_id) / "result.json")
-
-
-def read_results(folder: PathLike) -> list[Result]:
+def read_trials(folder: PathLike) -> list[Result]:
     """Every finished trial of a search, in the order in which they started."""
     return sorted(
         map(read_json, Path(folder).glob("trials/*/result.json")), key=lambda result: result["trial"]
     )
 
 
-def ranked(results: list[Result]) -> list[Result]:
+def ranked(results: list[Result], score: str) -> list[Result]:
     """The trials that did not fail, best first; among equals, the smallest model."""
     scored = [result for result in results if "error" not in result]
-    return sorted(scored, key=lambda result: (-result["validation"]["relational"], result["parameters"]))
-
-
-def read_best(path: PathLike) -> dict[str, Any]:
-    """The preset and the hyperparameters in a best.json, as arguments for `sort_of_clevr.recipe`."""
-    best = read_json(path)
-    if not isinstance(best, dict) or not best.keys() >= set(HYPERPARAMETERS):
-        raise InputError(f"{path} must hold {', '.join(HYPERPARAMETERS)}, as the best.json from `tune` does.")
-    return {name: best[name] for name in ("preset", *HYPERPARAMETERS) if name in best}
+    return sorted(scored, key=lambda result: (-result["validation"][score], result["parameters"]))
 
 
 def trials_reported(folder: Path) -> int:
@@ -65,24 +39,38 @@ def trials_reported(folder: Path) -> int:
     return best["trials"]
 
 
-def write_all(folder: Path, search: Search, results: list[Result]) -> None:
-    winner = ranked(results)[0]
-    write_table(folder, results)
-    _plot(folder / "hyperparameters.png", search, ranked(results))
-    with atomically(folder / "model.keras") as draft:
-        shutil.copyfile(trial_folder(folder, winner["trial"]) / "model.keras", draft)
+def write_all(folder: Path, hypermodel: TaskHyperModel, results: list[Result]) -> None:
+    task, leaders = hypermodel.task, ranked(results, hypermodel.task.score)
+    write_table(folder, hypermodel, results)
+    _plot(folder / "hyperparameters.png", hypermodel, leaders)
+    with atomically(folder / "model.keras") as temporary:
+        shutil.copyfile(trial_folder(folder, leaders[0]["trial"]) / "model.keras", temporary)
     # The only look at the test split. best.json goes last, so it marks a finished report.
-    test = soc.evaluate(load_model(folder / "model.keras"), search.recipe.split("test").epoch(0))
-    kept = {name: winner[name] for name in (*HYPERPARAMETERS, "trial", "epochs", "parameters", "validation")}
-    write_json(
-        folder / "best.json",
-        {"preset": search.recipe.preset, **kept, "test": test, "trials": len(results), **provenance()},
+    test = task.report(load_model(folder / "model.keras"), folder).get("test")
+    names = (*hypermodel.space.candidates(), "trial", "epochs", "parameters", "validation")
+    best = task.hyperparameters() | {name: leaders[0][name] for name in names}
+    write_json(folder / "best.json", best | {"test": test, "trials": len(results), **provenance()})
+
+
+def write_table(folder: Path, hypermodel: TaskHyperModel, results: list[Result]) -> None:
+    scores = dict.fromkeys(f"val_{name}" for result in results for name in result.get("validation", ()))
+    searched = hypermodel.space.candidates()
+    columns = (
+        "trial",
+        "status",
+        *searched,
+        "epochs",
+        "promoted_from",
+        *scores,
+        "parameters",
+        "seconds",
+        "error",
     )
-
-
-def write_table(folder: Path, results: list[Result]) -> None:
-    with atomically(folder / "trials.csv") as draft, draft.open("w", newline="", encoding="utf-8") as file:
-        table = csv.DictWriter(file, COLUMNS, extrasaction="ignore")
+    with (
+        atomically(folder / "trials.csv") as temporary,
+        temporary.open("w", newline="", encoding="utf-8") as file,
+    ):
+        table = csv.DictWriter(file, columns, extrasaction="ignore")
         table.writeheader()
         for result in results:
             row = result | {
@@ -97,11 +85,12 @@ def write_table(folder: Path, results: list[Result]) -> None:
             table.writerow(row)
 
 
-def _plot(path: Path, search: Search, results: list[Result]) -> None:
+def _plot(path: Path, hypermodel: TaskHyperModel, results: list[Result]) -> None:
+    space, score = hypermodel.space.candidates(), hypermodel.task.score
     budgets = sorted({result["epochs"] for result in results}, reverse=True)
     with figure_at(path, 11, 3.8) as figure:
-        panels = figure.subplots(1, len(HYPERPARAMETERS), sharey=True)
-        for axes, (name, candidates) in zip(panels, search.space.candidates().items(), strict=True):
+        panels = figure.subplots(1, len(space), sharey=True)
+        for axes, (name, candidates) in zip(panels, space.items(), strict=True):
             groups: list[tuple[str, list[Result], dict[str, Any]]] = [
                 (
                     f"{epochs} epoch{'s' * (epochs > 1)}",
@@ -114,12 +103,9 @@ def _plot(path: Path, search: Search, results: list[Result]) -> None:
             for label, group, style in (*groups, ("winner", results[:1], ring)):
                 places = [candidates.index(result[name]) for result in group]
                 axes.scatter(
-                    places,
-                    [100 * result["validation"]["relational"] for result in group],
-                    label=label,
-                    **style,
+                    places, [100 * result["validation"][score] for result in group], label=label, **style
                 )
             axes.set_xticks(range(len(candidates)), map(str, candidates))
             axes.set(xlabel=name.replace("_", " "), xlim=(-0.5, len(candidates) - 0.5))
-        panels[0].set_ylabel("relational validation accuracy, %")
+        panels[0].set_ylabel(f"validation score ({score.replace('_', ' ')}), %")
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")

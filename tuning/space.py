@@ -1,17 +1,22 @@
 """The values that a search may try."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from math import prod
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from keras_densenet.errors import InputError
-from sort_of_clevr import Recipe
+import keras_tuner
+
+from keras_densenet.errors import InputError, check_integer, check_number
 
 
 @dataclass(frozen=True)
 class SearchSpace:
-    """The candidates for each hyperparameter. Dilation base 1 is the undilated control."""
+    """The candidates for each hyperparameter. Dilation base 1 is the undilated control.
+
+    >>> tuning.SearchSpace(growth_rate=[8, 16], dropout=[0.0]).size()
+    6
+    """
 
     growth_rate: Sequence[int] = (16, 24, 32)
     dilation_base: Sequence[int] = (1, 2, 3)
@@ -24,15 +29,18 @@ class SearchSpace:
                     f"The candidates for {name} must be a list of at least one number, not {values!r}."
                 )
             for value in values:
-                replace(Recipe(), **{name: value})  # A recipe checks its fields.
+                check_number(name, value, 0, 1) if name == "dropout" else check_integer(name, value)
             kind = float if name == "dropout" else int
             object.__setattr__(self, name, tuple(sorted(set(map(kind, values)))))
 
     def candidates(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in HYPERPARAMETERS}
+        return asdict(self)
 
     def size(self) -> int:
-        return prod(map(len, self.candidates().values()))
+        return math.prod(map(len, self.candidates().values()))
 
-
-HYPERPARAMETERS = tuple(field.name for field in fields(SearchSpace))
+    def declare(self, hp: keras_tuner.HyperParameters, settings: Any) -> None:
+        """Add the space to `hp`. Each default is the candidate nearest to the value in `settings`."""
+        for name, values in self.candidates().items():
+            own = getattr(settings, name)
+            hp.Choice(name, list(values), default=min(values, key=lambda value: abs(value - own)))

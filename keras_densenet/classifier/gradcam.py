@@ -1,4 +1,4 @@
-"""Grad-CAM (Selvaraju et al.): the places in an image that speak for a class or an answer."""
+"""Grad-CAM (Selvaraju et al.): a heat map of the regions that support a class or an answer."""
 
 import itertools
 import os
@@ -20,7 +20,7 @@ from keras_densenet.utils.types import PathLike, Tensor
 
 
 class GradCam:
-    """A model cut in two at its last feature map, even where that lies in a nested model."""
+    """Splits a model at its last feature map, even where that lies in a nested model."""
 
     def __init__(self, model: keras.Model) -> None:
         if not inspection.answers_questions(model):
@@ -61,6 +61,9 @@ def grad_cam(
 ) -> np.ndarray:
     """A map (B, h, w) for each image in 0–255, from 0 to 1, at the size of the last feature map.
 
+    >>> kd.grad_cam(model, np.zeros((1, 32, 32, 3))).shape
+    (1, 8, 8)
+
     Args:
         index: the class or answer to explain; by default, each image's most likely one.
         questions: for a model that answers questions, one an image, (B, question_size).
@@ -81,7 +84,7 @@ def grad_cam(
 
 
 def _flattened(model: keras.Model) -> keras.Model:
-    """The same layers, each called anew, with those of nested models in their place."""
+    """A model with the same layers, in which nested models are inlined."""
 
     def inline(layer: Any, *args: Any, **kwargs: Any) -> Any:
         return layer.call(*args) if isinstance(layer, keras.Model) else layer(*args, **kwargs)

@@ -1,18 +1,21 @@
-"""How well a classifier does on labelled files, in all and for each class."""
+"""A classifier's loss and scores: accuracy, precision, recall, F1, AUC and the confusion matrix."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
+from keras import ops
 
 from keras_densenet.classifier.prediction import probabilities
-from keras_densenet.data.dataset import Example, check_known, targets_of
-from keras_densenet.data.sources import raise_faults, read_listing
+from keras_densenet.data.dataset import Dataset, Example, check_known, targets_of
+from keras_densenet.data.folders import read_labelled_images
+from keras_densenet.data.images import raise_unreadable
 from keras_densenet.data.tables import Columns
 from keras_densenet.errors import InputError
 from keras_densenet.models import inspection
-from keras_densenet.utils.types import PathLike
+from keras_densenet.utils.types import PathLike, Tensor
 
 THRESHOLD = 0.5
 
@@ -22,21 +25,24 @@ def evaluate(
 ) -> dict[str, Any]:
     """Score a classifier on a folder or a CSV file, whose classes it must know by name.
 
+    >>> kd.evaluate(model, "photos")["classes"]["red"]["images"]
+    4
+
     Args:
         split: one of the data's own; by default "test", or else "validation", or else all its images.
     """
     inspection.check_classifier(model)
-    listing = read_listing(data, columns)
-    split = split or next(name for name in ("test", "validation", "train") if name in listing.splits)
-    if split not in listing.splits:
+    dataset = read_labelled_images(data, columns)
+    split = split or next(name for name in ("test", "validation", "train") if name in dataset.splits)
+    if split not in dataset.splits:
         raise InputError(f"{data} has no {split} split.")
-    if listing.multi_label and not inspection.is_multi_label(model):
+    if dataset.multi_label and not inspection.is_multi_label(model):
         raise InputError(
             f"{data} has images with several labels or none, and the model gives each exactly one."
         )
-    examples = listing.splits[split]
+    examples = dataset.splits[split]
     check_known(examples, inspection.labels_of(model), f"The images of {data}", "no output in the model")
-    return {"split": split if len(listing.splits) > 1 else "all", **score(model, *predict(model, examples))}
+    return {"split": split if len(dataset.splits) > 1 else "all", **score(model, *predict(model, examples))}
 
 
 def predict(model: keras.Model, examples: Sequence[Example]) -> tuple[np.ndarray, np.ndarray]:
@@ -46,13 +52,13 @@ def predict(model: keras.Model, examples: Sequence[Example]) -> tuple[np.ndarray
         rows.append(row)
         if isinstance(pixels, InputError):
             faults.append(str(pixels))
-    raise_faults(faults)
+    raise_unreadable(faults)
     places = {name: place for place, name in enumerate(inspection.labels_of(model))}
     return targets_of(examples, places), np.stack(rows)
 
 
 def score(model: keras.Model, targets: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
-    """A share that has nothing to count, such as the recall of a class without images, is None."""
+    """Overall and per-class scores. An undefined one, such as the recall of an absent class, is None."""
     from sklearn import metrics  # Slow to import.
 
     classes, truth, multi_label = inspection.labels_of(model), targets == 1, inspection.is_multi_label(model)
@@ -90,3 +96,48 @@ def score(model: keras.Model, targets: np.ndarray, predicted: np.ndarray) -> dic
         "classes": by_class,
         "confusion": confusion.tolist(),
     }
+
+
+class Objective:
+    def __init__(self, dataset: Dataset, class_weights: bool) -> None:
+        self._dataset = dataset
+        train = dataset.splits["train"]
+        counts = Counter(label for example in train for label in example.labels)
+        having = np.array([counts[name] for name in dataset.classes], "float32")
+        self._present = self._absent = np.ones_like(having)
+        if class_weights and dataset.multi_label:
+            self._present, self._absent = (
+                len(train) / (2 * np.maximum(each, 1)) for each in (having, len(train) - having)
+            )
+        elif class_weights:
+            self._present = len(train) / (len(having) * having)
+
+        self.accuracy = "label_accuracy" if dataset.multi_label else "accuracy"
+        self.score = "balanced_accuracy" if class_weights else "accuracy"
+        if dataset.multi_label:
+            self.score = "mean_auc"
+
+    def loss(self, targets: Tensor, predicted: Tensor) -> Tensor:
+        if not self._dataset.multi_label:
+            return (
+                ops.categorical_crossentropy(targets, predicted)
+                * ops.matmul(targets, self._present[:, None])[:, 0]
+            )
+        weights = ops.where(targets > 0, self._present, self._absent)
+        return ops.mean(weights * ops.binary_crossentropy(targets, predicted), axis=-1)
+
+    def metric(self) -> keras.Metric:
+        kind = (
+            keras.metrics.BinaryAccuracy if self._dataset.multi_label else keras.metrics.CategoricalAccuracy
+        )
+        return kind(name=self.accuracy)
+
+    def validate(self, model: keras.Model) -> dict[str, float]:
+        """Keras's metrics have no mean recall, and their AUC counts a label without images as 0."""
+        targets, predicted = predict(model, self._dataset.splits["validation"])
+        loss = float(ops.mean(self.loss(*map(ops.convert_to_tensor, (targets, predicted)))))
+        scores = score(model, targets, predicted)
+        # Where no label is both present and absent, an AUC is chance.
+        return {"loss": loss, "mean_auc": 0.5} | {
+            name: value for name, value in scores.items() if isinstance(value, float)
+        }

@@ -8,7 +8,7 @@ import numpy as np
 from keras_densenet.utils.plots import figure_at
 from keras_densenet.utils.types import PathLike
 
-MOST_NAMED = 40
+MAX_NAMED_CLASSES = 40
 OUTCOMES = ("found", "missed", "false alarm", "rightly absent")
 
 
@@ -19,14 +19,14 @@ def draw_confusion(path: PathLike, scores: dict[str, Any], title: str) -> None:
     columns = OUTCOMES if multi_label else rows
     groups = counts.reshape(len(rows), 2 if multi_label else 1, -1)
     shares = (groups / np.maximum(groups.sum(axis=2, keepdims=True), 1)).reshape(counts.shape)
-    height, width = (3 + 0.42 * min(side, MOST_NAMED) for side in counts.shape)
+    height, width = (3 + 0.42 * min(side, MAX_NAMED_CLASSES) for side in counts.shape)
     with figure_at(path, width + 1, height) as figure:
         axes = figure.subplots()
         axes.imshow(shares, "Blues", vmin=0, vmax=1, aspect="auto")
         axes.set(
             title=title, xlabel="" if multi_label else "predicted", ylabel="label" if multi_label else "true"
         )
-        if len(rows) <= MOST_NAMED:
+        if len(rows) <= MAX_NAMED_CLASSES:
             axes.set_yticks(range(len(rows)), rows)
             axes.set_xticks(range(len(columns)), columns, rotation=45, ha="right", rotation_mode="anchor")
             for row, column in zip(*np.nonzero(counts), strict=True):

@@ -1,4 +1,4 @@
-"""From image files to their most likely labels."""
+"""Classifying image files."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,12 +13,12 @@ from keras_densenet.data.folders import images_in
 from keras_densenet.data.images import read_pixels
 from keras_densenet.errors import InputError, check_integer
 from keras_densenet.models import inspection
-from keras_densenet.utils.prefetch import map_ahead
+from keras_densenet.utils.prefetch import prefetch_map
 from keras_densenet.utils.types import PathLike
 
 # Eight images of 224×224, whose maps suit a CPU's cache.
 BATCH_PIXELS = 8 * 224**2
-MOST_IN_BATCH = 64
+MAX_BATCH_IMAGES = 64
 
 
 @dataclass
@@ -43,8 +43,12 @@ def classify(
 ) -> Iterator[Classification]:
     """Classify image files, and the images below folders, in order. A bad file does not stop the others.
 
+    >>> for result in kd.classify(model, ["photos/red/0.png"], top=2):
+    ...     print(result.path, len(result.predictions))
+    photos/red/0.png 2
+
     Args:
-        explain: a folder that gets, for each image, a picture of what speaks for its first label.
+        explain: a folder that gets, for each image, a Grad-CAM heat map of its first label.
     """
     inspection.check_classifier(model)
     check_integer("top", top)
@@ -88,8 +92,8 @@ def probabilities(
             return error
 
     # Every batch has the same size, so that the model is compiled once.
-    size = max(1, min(BATCH_PIXELS // (shape[0] * shape[1]), MOST_IN_BATCH, len(files)))
-    batch, images = np.zeros((size, *shape), "float32"), map_ahead(read, files, ahead=size)
+    size = max(1, min(BATCH_PIXELS // (shape[0] * shape[1]), MAX_BATCH_IMAGES, len(files)))
+    batch, images = np.zeros((size, *shape), "float32"), prefetch_map(read, files, ahead=size)
     while chunk := list(islice(images, size)):
         for slot, pixels in enumerate(chunk):
             batch[slot] = 0 if isinstance(pixels, InputError) else pixels

@@ -1,31 +1,122 @@
-"""A fine-tuning run, from image files to a folder of results."""
+"""The task of training a classifier on a user's own images."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
-from functools import partial
+import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import keras
 
-from keras_densenet import training
-from keras_densenet.classifier.metrics import predict, score
-from keras_densenet.classifier.objective import Objective
+from keras_densenet.classifier.metrics import Objective, predict, score
 from keras_densenet.classifier.plots import draw_confusion
-from keras_densenet.classifier.settings import Finetuning
-from keras_densenet.data.dataset import Listing
-from keras_densenet.data.loader import Batches
-from keras_densenet.data.sources import check_readable, read_listing
+from keras_densenet.classifier.settings import MODELS, Finetuning
+from keras_densenet.data.folders import read_labelled_images
+from keras_densenet.data.images import check_readable
+from keras_densenet.data.loader import ImageLoader, LoaderSettings, Shard
 from keras_densenet.data.tables import Columns
 from keras_densenet.errors import InputError
-from keras_densenet.training.checkpoints import Epoch, best_epoch
-from keras_densenet.training.devices.base import ONE_DEVICE, Devices
-from keras_densenet.utils.files import save_model
-from keras_densenet.utils.plots import draw_curves
+from keras_densenet.layers import LabelledDense
+from keras_densenet.models.densenet import DenseNet
+from keras_densenet.training import Phase, Task, run
+from keras_densenet.training.devices import ONE_DEVICE, Devices
+from keras_densenet.training.optimizers import decaying_kernels_only, warmup_cosine
 from keras_densenet.utils.types import PathLike
 
-WARMUP_SHARE = 0.1
+HEAD_RATE = 3e-3
+TRUNK_RATE = 5e-4
+FROM_SCRATCH_RATE = 1e-3
+WARMUP_FRACTION = 0.1
 WEIGHT_DECAY = 0.01
+
+
+class ClassifierTask(Task):
+    """A DenseNet on a folder or a table of labelled images. `finetune` documents the arguments."""
+
+    kind = "finetune"
+    settings: Finetuning
+
+    def __init__(self, data: PathLike, settings: Finetuning, columns: Columns | None = None) -> None:
+        self.settings = settings
+        dataset = read_labelled_images(data, columns)
+        dataset.check_classes()
+        self.dataset = dataset.with_validation(settings.validation_share, settings.seed)
+        self._objective = Objective(self.dataset, settings.class_weights)
+        self.score, self.curves = self._objective.score, [self._objective.accuracy]
+
+    @property
+    def data_digest(self) -> str:
+        return self.dataset.digest()
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self.dataset.splits["train"]) / self.settings.batch_size)
+
+    def describe(self) -> str:
+        sizes = ", ".join(f"{len(examples):,} {split}" for split, examples in self.dataset.splits.items())
+        return f"{self.settings.model} on {len(self.dataset.classes):,} classes (images: {sizes})"
+
+    def check(self, folder: Path) -> None:
+        if folder.resolve().is_relative_to(self.dataset.source.resolve()):
+            raise InputError(
+                f"{folder} lies inside {self.dataset.source}, where it would count as a class. "
+                "Name a folder outside."
+            )
+        paths = [example.path for split in self.dataset.splits.values() for example in split]
+        check_readable(paths, self.settings.image_size)
+
+    def network(self) -> keras.Model:
+        settings, classes = self.settings, self.dataset.classes
+        shape = (settings.image_size, settings.image_size, 3)
+        trunk = DenseNet(
+            *MODELS[settings.model],
+            include_top=False,
+            pooling="avg",
+            weights=settings.weights,
+            input_shape=shape,
+        )
+        # From zero, the head's first steps already point at the classes, and no noise reaches the trunk.
+        head = LabelledDense(
+            len(classes),
+            classes,
+            activation="sigmoid" if self.dataset.multi_label else "softmax",
+            kernel_initializer="zeros" if settings.weights else "glorot_uniform",
+            dtype="float32",
+            name="classifier",
+        )
+        return keras.Model(trunk.input, head(trunk.output), name=settings.model)
+
+    def phases(self, model: keras.Model) -> list[Phase]:
+        settings, pretrained = self.settings, self.settings.weights is not None
+        head = int(pretrained) if settings.head_epochs is None else settings.head_epochs
+        rate = settings.learning_rate or (TRUNK_RATE if pretrained else FROM_SCRATCH_RATE)
+        return [
+            Phase("head", range(head), HEAD_RATE, frozen=model.layers[:-1]),
+            Phase("all", range(head, settings.epochs), rate),
+        ]
+
+    def compile(self, model: keras.Model, learning_rate: float, steps: int) -> None:
+        schedule = warmup_cosine(learning_rate, 0, steps, WARMUP_FRACTION)
+        optimizer = decaying_kernels_only(keras.optimizers.Adam(schedule, weight_decay=WEIGHT_DECAY), model)
+        model.compile(optimizer, self._objective.loss, metrics=[self._objective.metric()])
+
+    def batches(self, first_epoch: int, shard: Shard) -> Any:
+        settings = LoaderSettings(*(getattr(self.settings, name) for name in LoaderSettings._fields))
+        loader = ImageLoader(self.dataset.splits["train"], self.dataset.classes, settings, shard)
+        return loader.batches_from(first_epoch)
+
+    def validate(self, model: keras.Model) -> dict[str, float]:
+        return self._objective.validate(model)
+
+    def report(self, model: keras.Model, folder: Path) -> dict[str, Any]:
+        splits = self.dataset.splits
+        scored = [split for split in ("validation", "test") if split in splits]
+        scores: dict[str, Any] = {split: score(model, *predict(model, splits[split])) for split in scored}
+        draw_confusion(folder / "confusion.png", scores[scored[-1]], f"The {scored[-1]} images")
+        return scores | {
+            "labels": self.dataset.classes,
+            "multi_label": self.dataset.multi_label,
+            "training_images": len(splits["train"]),
+        }
 
 
 def finetune(
@@ -34,105 +125,21 @@ def finetune(
     *,
     columns: Columns | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
-    announce: Callable[[str], None] = lambda message: None,
     verbose: int | str = "auto",
     devices: Devices = ONE_DEVICE,
     **settings: Any,
 ) -> dict[str, Any]:
     """Train a classifier on a folder or a CSV file, and write the results. Returns what metrics.json holds.
 
-    Called again with the same images, settings and folder, it goes on from the last finished epoch.
+    Called again with the same images, settings and folder, it resumes after the last finished epoch.
+
+    >>> kd.finetune("photos", "runs/photos", weights=None, image_size=32, epochs=1, verbose=0)["labels"]
+    ['blue', 'red']
 
     Args:
         columns: how to read a CSV file, where its content leaves that open.
-        announce: told what is about to be trained.
-        devices: `keras_densenet.all_devices()`, to share each batch among them.
+        devices: `keras_densenet.all_devices()`, for data parallelism.
         settings: fields of `Finetuning`, such as `image_size` or `weights`.
     """
-    plan, folder, listing = Finetuning(**settings), Path(out), read_listing(data, columns)
-    if folder.resolve().is_relative_to(listing.source.resolve()):
-        raise InputError(
-            f"{folder} lies inside {data}, where it would count as a class. Name a folder outside."
-        )
-    listing.check_classes()
-    listing = listing.with_validation(plan.validation_share, plan.seed)
-    devices.check_batch_size(plan.batch_size)
-    if not training.is_finished(folder):
-        check_readable([each for examples in listing.splits.values() for each in examples], plan.image_size)
-    model = plan.build_model(listing.classes, listing.multi_label)
-    objective = Objective(listing, plan.class_weights)
-
-    def train(checkpoints: Path) -> list[Epoch]:
-        sizes = ", ".join(f"{len(examples):,} {split}" for split, examples in listing.splits.items())
-        announce(f"Training {plan.model} on {len(listing.classes):,} classes in {folder}. Images: {sizes}")
-        batches = Batches(listing.splits["train"], listing.classes, plan, devices)
-        options = {"callbacks": callbacks, "verbose": verbose, "devices": devices}
-        return _fit(model, plan, batches, objective, checkpoints, **options)
-
-    identity = asdict(plan) | {"data_sha256": listing.digest()}
-    report = partial(_report, folder, plan, listing, model, objective)
-    return training.run(folder, "finetune", identity, devices, train, report)
-
-
-def _fit(
-    model: keras.Model,
-    plan: Finetuning,
-    batches: Batches,
-    objective: Objective,
-    checkpoints: Path,
-    **options: Any,
-) -> list[Epoch]:
-    """Each phase starts from the best epoch so far, and the best of all is left in the model."""
-    history: list[Epoch] = []
-    for phase, epochs, rate in plan.phases():
-        for layer in model.layers[:-1]:
-            layer.trainable = phase == "all"
-        before = model.get_weights()
-        history += training.fit(
-            model,
-            partial(_compile, objective=objective, rate=rate, steps=len(epochs) * batches.steps),
-            batches.epochs_from,
-            initial_epoch=epochs.start,
-            epochs=epochs.stop,
-            steps_per_epoch=batches.steps,
-            monitor=objective.monitor,
-            validate=objective.validate,
-            checkpoints=checkpoints / phase,
-            **options,
-        )
-        if best_epoch(history, objective.monitor)["epoch"] <= epochs.start:
-            model.set_weights(before)
-    for layer in model.layers:
-        layer.trainable = True
-    return history
-
-
-def _compile(model: keras.Model, objective: Objective, rate: float, steps: int) -> None:
-    schedule = training.warmup_cosine(rate, 0, steps, WARMUP_SHARE)
-    optimizer = training.decaying_kernels_only(
-        keras.optimizers.Adam(schedule, weight_decay=WEIGHT_DECAY), model
-    )
-    model.compile(optimizer, objective.loss, metrics=[objective.metric()])
-
-
-def _report(
-    folder: Path,
-    plan: Finetuning,
-    listing: Listing,
-    model: keras.Model,
-    objective: Objective,
-    history: list[Epoch],
-) -> dict[str, Any]:
-    best = best_epoch(history, objective.monitor)["epoch"]
-    save_model(model, folder / "model.keras")
-    draw_curves(folder / "curves.png", history, [objective.accuracy], best)
-    scored = [split for split in ("validation", "test") if split in listing.splits]
-    scores: dict[str, Any] = {split: score(model, *predict(model, listing.splits[split])) for split in scored}
-    draw_confusion(folder / "confusion.png", scores[scored[-1]], f"The {scored[-1]} images")
-    return {
-        **scores,
-        "labels": listing.classes,
-        "multi_label": listing.multi_label,
-        "training_images": len(listing.splits["train"]),
-        **training.summary(model, history, objective.monitor, asdict(plan)),
-    }
+    task = ClassifierTask(data, Finetuning(**settings), columns)
+    return run(task, out, callbacks=callbacks, verbose=verbose, devices=devices)

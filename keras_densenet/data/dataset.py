@@ -1,4 +1,4 @@
-"""Image files with their labels, and their division into splits."""
+"""A labelled image dataset, and its training, validation and test splits."""
 
 import hashlib
 import json
@@ -27,14 +27,14 @@ class Example(NamedTuple):
     labels: tuple[str, ...]
 
 
-def label_of(text: str) -> str:
-    """macOS stores an accent as a character of its own, and other systems do not."""
+def normalize_label(text: str) -> str:
+    """Strip and normalise to NFC, since macOS stores an accent as a character of its own."""
     return unicodedata.normalize("NFC", text.strip())
 
 
 @dataclass
-class Listing:
-    """A data set: the examples of each split that it has. One without splits is all "train"."""
+class Dataset:
+    """The examples of each split. Data without splits is all "train"."""
 
     source: Path
     splits: dict[str, list[Example]]
@@ -57,7 +57,7 @@ class Listing:
         for split, examples in self.splits.items():
             check_known(examples, self.classes, f"The {split} images of {self.source}", "no training image")
 
-    def with_validation(self, share: float, seed: int) -> "Listing":
+    def with_validation(self, share: float, seed: int) -> "Dataset":
         """Unless there is a validation split, take one from each class of the training split."""
         if "validation" in self.splits:
             return self
@@ -82,10 +82,10 @@ class Listing:
             name: [example for index, example in enumerate(examples) if (index in held_out) == wanted]
             for name, wanted in (("train", False), ("validation", True))
         }
-        return Listing(self.source, self.splits | parts, self.multi_label)
+        return Dataset(self.source, self.splits | parts, self.multi_label)
 
     def digest(self) -> str:
-        """Changes with the files' names, sizes and labels, but not when the whole data set moves."""
+        """A hash of the files' names, sizes and labels. Moving the whole dataset does not change it."""
         digest = hashlib.sha256()
         for split, examples in sorted(self.splits.items()):
             for path, labels in examples:
@@ -99,7 +99,7 @@ def check_known(examples: Iterable[Example], classes: Sequence[str], whose: str,
 
 
 def targets_of(examples: Sequence[Example], places: dict[str, int]) -> np.ndarray:
-    """A row for each example, with 1 in the place of each of its labels."""
+    """The multi-hot targets, one row for each example."""
     targets = np.zeros((len(examples), len(places)), "float32")
     for row, example in zip(targets, examples, strict=True):
         row[[places[label] for label in example.labels]] = 1

@@ -1,12 +1,15 @@
-"""Reading image files as the pictures that people see in them."""
+"""Decoding image files, and resizing them for a model."""
 
 import math
 import warnings
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from keras_densenet.errors import InputError, first_line
+from keras_densenet.utils.prefetch import prefetch_map
 from keras_densenet.utils.types import PathLike
 
 MAX_PIXELS = 150_000_000
@@ -15,6 +18,9 @@ CROP_FRACTION = 0.875
 DRAFT_MARGIN, SMALLEST_DRAFT = 3, 512
 # Pillow hands some other formats, such as EPS, to outside programs.
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
+# A file with one of these is meant as an image, so a fault in it is reported and not passed over.
+SUFFIXES = {suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS}
+SUFFIXES |= {".heic", ".heif", ".jxl", ".dcm"}
 
 
 def read_pixels(path: PathLike, shape: tuple[int, ...]) -> np.ndarray:
@@ -61,7 +67,7 @@ def _as_rgb(image: Image.Image) -> Image.Image:
 
 
 def centre_crop(image: Image.Image, height: int, width: int) -> Image.Image:
-    """The view that ImageNet weights are evaluated on: for 224, bicubic to 256, then the middle."""
+    """ImageNet's evaluation crop: for 224, a bicubic resize to 256, then the centre."""
     scale = max(int(height / CROP_FRACTION) / image.height, int(width / CROP_FRACTION) / image.width)
     full_width, full_height = (int(side * scale + 1e-6) for side in image.size)
     left, top = round((full_width - width) / 2), round((full_height - height) / 2)
@@ -69,3 +75,24 @@ def centre_crop(image: Image.Image, height: int, width: int) -> Image.Image:
     x_step, y_step = image.width / full_width, image.height / full_height
     box = (left * x_step, top * y_step, (left + width) * x_step, (top + height) * y_step)
     return image.resize((width, height), Image.Resampling.BICUBIC, box)
+
+
+def check_readable(paths: Sequence[Path], smallest: int) -> None:
+    """Decode every file before training, so that none can stop a run after an hour."""
+
+    def fault(path: Path) -> str | None:
+        try:
+            read_image(path, smallest)
+        except InputError as error:
+            return str(error)
+        return None
+
+    raise_unreadable([each for each in prefetch_map(fault, paths, ahead=64) if each])
+
+
+def raise_unreadable(faults: Sequence[str]) -> None:
+    if faults:
+        listed = "".join(f"\n  {fault}" for fault in faults)
+        raise InputError(
+            f"Repair or remove {'this image' if len(faults) == 1 else f'these {len(faults)} images'}:{listed}"
+        )

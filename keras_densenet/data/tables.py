@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TypeAlias
 from unicodedata import normalize
 
-from keras_densenet.data.dataset import SPLIT_NAMES, Example, Listing, label_of
-from keras_densenet.data.folders import SUFFIXES
+from keras_densenet.data.dataset import SPLIT_NAMES, Dataset, Example, normalize_label
+from keras_densenet.data.images import SUFFIXES
 from keras_densenet.errors import InputError, first_line
 from keras_densenet.utils.types import PathLike
 
@@ -36,7 +36,7 @@ class Columns:
     image_folder: PathLike | None = None
 
 
-def read_table(source: Path, columns: Columns) -> Listing:
+def read_table(source: Path, columns: Columns) -> Dataset:
     """An image may have several rows. A column "split" says which split each is in."""
     try:
         headings, rows = _rows(source)
@@ -71,7 +71,7 @@ def read_table(source: Path, columns: Columns) -> Listing:
     splits: dict[str, list[Example]] = {}
     for path, (split, labels) in sorted(images.items()):
         splits.setdefault(split, []).append(Example(path, tuple(sorted(labels))))
-    return Listing(source, splits, multi_label or unlabelled is not None)
+    return Dataset(source, splits, multi_label or unlabelled is not None)
 
 
 def _rows(source: Path) -> tuple[list[str], dict[int, Row]]:
@@ -141,7 +141,7 @@ def _labels(row: Row, label_columns: Sequence[str], separator: str | None, line:
     if len(label_columns) > 1:
         if odd := [heading for heading in label_columns if row[heading].lower() not in FLAGS]:
             raise ValueError(f"line {line} has {row[odd[0]]!r} for {odd[0]}, which is neither 0 nor 1")
-        return [label_of(heading) for heading in label_columns if FLAGS[row[heading].lower()]]
+        return [normalize_label(heading) for heading in label_columns if FLAGS[row[heading].lower()]]
     cell = row[label_columns[0]]
     if separator is None and "," in cell:
         raise ValueError(
@@ -149,4 +149,4 @@ def _labels(row: Row, label_columns: Sequence[str], separator: str | None, line:
             "Give --label-separator ',' for several, or '|' for one"
         )
     parts = cell.split(separator) if separator else re.split("[|;]", cell)
-    return [label_of(part) for part in parts if part.strip()]
+    return [normalize_label(part) for part in parts if part.strip()]

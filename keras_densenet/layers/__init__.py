@@ -4,8 +4,13 @@ from keras_densenet.layers.dense import DenseLayer, Transition
 from keras_densenet.layers.inputs import AppendCoordinates, ImagenetScaling
 from keras_densenet.layers.normalization import Activate, NormalizeActivate, Standardize
 from keras_densenet.layers.output import LabelledDense
-from keras_densenet.layers.question import FeaturesPerQuestion, QuestionFiLM, SubjectFiLM
-from keras_densenet.layers.relation import SumPairs, TotalOverPairs
+from keras_densenet.layers.question import (
+    FeaturesPerQuestion,
+    QuestionFiLM,
+    SubjectFiLM,
+    SumPairs,
+    TotalOverPairs,
+)
 
 __all__ = [
     "Activate",

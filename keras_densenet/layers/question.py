@@ -1,4 +1,4 @@
-"""The layers through which questions enter a model."""
+"""The layers through which questions enter a model: FiLM, and a relation network's pairs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -81,3 +81,31 @@ class FeaturesPerQuestion(keras.Layer):
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"conditioning": self.conditioning, "subjects": self.subjects}
+
+
+@register
+class SumPairs(keras.Layer):
+    """Adds two object terms (B, N, U) and a question term (B, Q, U) for every pair: (B, Q, N², U)."""
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        first, second, asked = inputs
+        objects, units = first.shape[1:]
+        pairs = ops.reshape(
+            ops.expand_dims(first, 2) + ops.expand_dims(second, 1), (-1, 1, objects**2, units)
+        )
+        return pairs + ops.expand_dims(asked, 2)
+
+    def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
+        (batch, objects, units), _, (_, questions, _) = input_shape
+        return batch, questions, objects**2, units
+
+
+@register
+class TotalOverPairs(keras.Layer):
+    """Sums over the pairs: from (B, Q, N², U) to (B, Q, U)."""
+
+    def call(self, relations: Tensor) -> Tensor:
+        return ops.sum(relations, axis=2)
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return (*input_shape[:2], input_shape[3])

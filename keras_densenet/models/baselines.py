@@ -8,7 +8,7 @@ from keras import layers
 from keras_densenet.errors import check_integer, check_number
 from keras_densenet.layers import AppendCoordinates, FeaturesPerQuestion, SumPairs, TotalOverPairs
 from keras_densenet.models.densenet import check_image_shape
-from keras_densenet.models.vqa_parts import (
+from keras_densenet.models.vqa import (
     batch_norm,
     question_inputs,
     question_projection,

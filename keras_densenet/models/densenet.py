@@ -282,8 +282,6 @@ def _imagenet_weights(config: StageConfig) -> str | None:
 
 
 def _published(depth: int) -> Callable[..., keras.Model]:
-    blocks, growth_rate = PUBLISHED_SIZES[depth]
-
     def build(
         include_top: bool = True,
         weights: PathLike | None = "imagenet",
@@ -296,20 +294,9 @@ def _published(depth: int) -> Callable[..., keras.Model]:
         name: str = f"densenet{depth}",
         **options: Any,
     ) -> keras.Model:
-        return DenseNet(
-            blocks,
-            growth_rate,
-            include_top=include_top,
-            weights=weights,
-            input_tensor=input_tensor,
-            input_shape=input_shape,
-            pooling=pooling,
-            classes=classes,
-            classifier_activation=classifier_activation,
-            include_preprocessing=include_preprocessing,
-            name=name,
-            **options,
-        )
+        named = {key: value for key, value in locals().items() if key not in ("depth", "options")}
+        blocks, growth_rate = PUBLISHED_SIZES[depth]
+        return DenseNet(blocks, growth_rate, **named, **options)
 
     build.__name__ = build.__qualname__ = f"DenseNet{depth}"
     build.__doc__ = f"""Build DenseNet-{depth}. `options` are the other arguments of `DenseNet`.

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_densenet.errors import first_line
-from keras_densenet.serving.check import Probe, write_checked
+from keras_densenet.serving.exporter import Probe, write_checked
 from keras_densenet.utils.files import load_model, write_json
 from keras_densenet.utils.processes import exit_with_parent
 

@@ -1,17 +1,18 @@
 """Export for serving, checked against the source model."""
 
+import importlib
 import importlib.util
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
 from keras_densenet.errors import DenseNetError, ExportError, InputError, check_choice, first_line
 from keras_densenet.models import inspection
-from keras_densenet.serving.check import Probe, write_checked
-from keras_densenet.utils.files import atomically, check_absent
+from keras_densenet.utils.files import atomically, check_absent, read_json, save_model
+from keras_densenet.utils.processes import cause_of_exit, child_process
 from keras_densenet.utils.types import PathLike
 
 # For each format, the modules that its extra installs.
@@ -20,6 +21,12 @@ EXPORT_FORMATS = {
     "onnx": ("onnx", "onnxruntime", "tf2onnx"),
     "litert": ("ai_edge_litert",),
 }
+TOLERANCE = 1e-4
+
+
+class Probe(NamedTuple):
+    inputs: dict[str, np.ndarray]
+    expected: np.ndarray
 
 
 def export(model: keras.Model, path: PathLike, format: str = "saved_model") -> float:
@@ -27,6 +34,9 @@ def export(model: keras.Model, path: PathLike, format: str = "saved_model") -> f
 
     `path` must be new. It appears only after the export has been loaded again and has matched the
     model within 1e-4. Returns the largest difference seen.
+
+    >>> kd.export(model, "served") < 1e-4
+    True
 
     Args:
         format: "saved_model" (a folder), "onnx" or "litert" (a file each).
@@ -45,8 +55,8 @@ def export(model: keras.Model, path: PathLike, format: str = "saved_model") -> f
         with keras.device("cpu"), tempfile.TemporaryDirectory() as scratch:
             source = _float32_copy(model)
             probes = [_probe(source, images, questions) for images, questions in ((1, 1), (3, 5))]
-            with atomically(path) as draft:
-                difference = write_checked(source, probes, draft, format, Path(scratch))
+            with atomically(path) as temporary:
+                difference = write_checked(source, probes, temporary, format, Path(scratch))
                 check_absent(path)
     except (DenseNetError, OSError):
         raise
@@ -82,3 +92,35 @@ def _probe(model: keras.Model, images: int, questions: int) -> Probe:
             "The model's own outputs are not finite, so it is not worth exporting. Train it again."
         )
     return Probe(inputs, expected)
+
+
+def write_checked(model: keras.Model, probes: list[Probe], path: Path, format: str, scratch: Path) -> float:
+    """Write an export, load it and compare it on the probes. Returns the largest difference."""
+    if keras.backend.backend() != "tensorflow":
+        return _in_tensorflow_process(model, probes, path, format, scratch)
+    module = importlib.import_module(f"{__package__}.{format}")
+    module.write(model, path)
+    serve, largest = module.load(path), 0.0
+    for inputs, expected in probes:
+        difference = float(np.abs(serve(inputs) - expected).max())
+        # Logits can be large, and then float32 resolves less.
+        if not difference <= TOLERANCE * max(1.0, np.abs(expected).max()):
+            raise ExportError(
+                f"The {format} export differs from the model by {difference:.1e}. Nothing was written."
+            )
+        largest = max(largest, difference)
+    return largest
+
+
+def _in_tensorflow_process(
+    model: keras.Model, probes: list[Probe], path: Path, format: str, scratch: Path
+) -> float:
+    """A process has one backend, and only TensorFlow's gives plain graphs that every converter reads."""
+    save_model(model, scratch / "model.keras")
+    for index, (inputs, expected) in enumerate(probes):
+        np.savez(scratch / f"probe{index}.npz", allow_pickle=False, expected=expected, **inputs)
+    log, environment = scratch / "log", {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1"}
+    with child_process(__package__, (scratch, path.absolute(), format), log, environment) as process:
+        if process.wait():
+            raise ExportError(f"The {format} export failed: {cause_of_exit(process, log)}")
+    return read_json(scratch / "difference.json")

@@ -1,7 +1,8 @@
-"""The last and the best epoch of a run, on disk."""
+"""Checkpoints of a run's last and best epoch."""
 
 import time
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -9,7 +10,6 @@ import keras
 import numpy as np
 
 from keras_densenet.errors import InputError, first_line
-from keras_densenet.training.state import get_state, set_state
 from keras_densenet.utils.files import atomically, read_json, write_json
 
 Epoch: TypeAlias = dict[str, Any]
@@ -58,8 +58,8 @@ class Checkpoints(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         record = {"epoch": epoch + 1, "seconds": time.monotonic() - self._began}
         record |= {name: float(value) for name, value in logs.items()}
-        with atomically(self._file(record)) as draft:
-            np.savez(draft, *get_state(self.model))
+        with atomically(self._file(record)) as temporary:
+            np.savez(temporary, *get_state(self.model))
         self.history.append(record)
         write_json(self._index, self.history)
         needed = {self._file(record), self._file(best_epoch(self.history, self._monitor))}
@@ -78,3 +78,19 @@ class Checkpoints(keras.callbacks.Callback):
                 f"The checkpoint {self._file(epoch)} does not load: {first_line(error)}. "
                 f"Remove {self._folder} to train from the start."
             ) from error
+
+
+def get_state(model: keras.Model) -> list[np.ndarray]:
+    """The model's and the optimizer's variables, in an order that all backends share."""
+    return [variable.numpy() for variable in _variables(model)]
+
+
+def set_state(model: keras.Model, arrays: Sequence[np.ndarray]) -> None:
+    for variable, array in zip(_variables(model), arrays, strict=True):
+        variable.assign(array)
+
+
+def _variables(model: keras.Model) -> list[keras.Variable]:
+    if not model.optimizer.built:
+        model.optimizer.build(model.trainable_variables)
+    return [*model.weights, *model.optimizer.variables]

@@ -1,4 +1,4 @@
-"""A folder belongs to one run: the one whose settings its run.json holds."""
+"""Run folders. A folder belongs to the run whose settings its run.json holds."""
 
 import json
 import shutil
@@ -16,12 +16,12 @@ FORMAT = 1
 MANIFEST = "run.json"
 LOCK = ".lock"
 CHECKPOINTS = "checkpoints"
-FILE_MANAGER_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
+IGNORED_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
 @contextmanager
 def claim_folder(folder: Path, kind: str, settings: dict[str, Any]) -> Iterator[None]:
-    """Hold a folder that is new, empty or this very run's. Any other is refused, untouched."""
+    """Lock a folder that is new, empty or this run's own. Any other is refused, untouched."""
     _check_ours(folder, kind, settings)
     with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -36,15 +36,19 @@ def claim_folder(folder: Path, kind: str, settings: dict[str, Any]) -> Iterator[
         _check_ours(folder, kind, settings)  # Another run may have come and gone before the lock.
         for abandoned in list(folder.rglob(f"{PARTIAL_PREFIX}*")):
             shutil.rmtree(abandoned, ignore_errors=True)
-        if not (folder / MANIFEST).exists():
-            write_json(folder / MANIFEST, {"format": FORMAT, "kind": kind, "settings": settings})
+        write_manifest(folder, kind, settings)
         try:
             yield
         except BaseException:
-            # With nothing to go on from, the folder is free for a smaller batch or a lower rate.
+            # With nothing to resume, the folder is free for a smaller batch or a lower rate.
             if _contents(folder) == {MANIFEST}:
                 (folder / MANIFEST).unlink()
             raise
+
+
+def write_manifest(folder: Path, kind: str, settings: dict[str, Any]) -> None:
+    if not (folder / MANIFEST).exists():
+        write_json(folder / MANIFEST, {"format": FORMAT, "kind": kind, "settings": settings})
 
 
 def _contents(folder: Path) -> set[str]:
@@ -53,7 +57,7 @@ def _contents(folder: Path) -> set[str]:
         entry.name
         for entry in folder.iterdir()
         if not entry.name.startswith(PARTIAL_PREFIX)
-        and entry.name not in (LOCK, *FILE_MANAGER_LITTER)
+        and entry.name not in (LOCK, *IGNORED_FILES)
         and not (entry.name == CHECKPOINTS and entry.is_dir() and not _contents(entry))
     }
 
@@ -80,12 +84,12 @@ def _check_ours(folder: Path, kind: str, settings: dict[str, Any]) -> None:
     if _contents(folder) and (unequal := differences(read_settings(folder, kind), settings)):
         raise InputError(
             f"{folder} holds a run with other settings ({unequal}). "
-            "Repeat its settings to go on, or name another folder."
+            "Repeat its settings to resume it, or name another folder."
         )
 
 
 def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> str:
-    """In words, the first few ways in which settings differ from ones that JSON has carried."""
+    """Describe the first few differences between stored settings and the wanted ones."""
     return "; ".join(_differences(stored, json.loads(json.dumps(wanted)))[:3])
 
 

@@ -1,4 +1,4 @@
-"""Muon for convolutions, the reach of weight decay, and a learning-rate schedule."""
+"""Muon for convolutions, weight decay exclusions, and the learning-rate schedule."""
 
 import math
 
@@ -36,7 +36,7 @@ def decaying_kernels_only(optimizer: keras.Optimizer, model: keras.Model) -> ker
 def warmup_cosine(
     peak: float, final: float, steps: int, warmup: float
 ) -> keras.optimizers.schedules.CosineDecay:
-    """A rate that climbs to `peak` over the share `warmup` of the steps, then falls to `final`."""
+    """A linear warm-up to `peak` over the fraction `warmup` of the steps, then a cosine to `final`."""
     warmup_steps = int(warmup * steps)
     return keras.optimizers.schedules.CosineDecay(
         0.0, steps - warmup_steps, alpha=final / peak, warmup_target=peak, warmup_steps=warmup_steps

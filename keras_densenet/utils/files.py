@@ -1,4 +1,4 @@
-"""Files that are either whole or absent, whenever the process dies."""
+"""Atomic writes, JSON files, and saving and loading models."""
 
 import json
 import os
@@ -18,22 +18,22 @@ PARTIAL_PREFIX = ".partial-"
 
 @contextmanager
 def atomically(path: PathLike) -> Iterator[Path]:
-    """Yield a draft's path. What is written there, file or folder, becomes `path` if nothing fails."""
+    """Yield a temporary path. The file or folder written there is renamed to `path` if nothing fails."""
     path = Path(path)
     with writing_to(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=path.parent) as scratch:
-            draft = Path(scratch, path.name)
-            yield draft
+            temporary = Path(scratch, path.name)
+            yield temporary
             for file in filter(Path.is_file, Path(scratch).rglob("*")):
                 with file.open("rb+") as written:
                     os.fsync(written.fileno())
-            draft.replace(path)
+            temporary.replace(path)
 
 
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
-    """The system's errors name a draft, or no file at all. This names the one that the user knows."""
+    """Report an OSError as a failure to write `path`, rather than some temporary file."""
     try:
         yield
     except OSError as error:
@@ -46,8 +46,8 @@ def check_absent(path: PathLike) -> None:
 
 
 def write_json(path: PathLike, content: object) -> None:
-    with atomically(path) as draft:
-        draft.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+    with atomically(path) as temporary:
+        temporary.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 
 
 def read_json(path: PathLike) -> Any:
@@ -59,8 +59,8 @@ def read_json(path: PathLike) -> Any:
 
 def save_model(model: keras.Model, path: PathLike) -> None:
     """Save a functional model without its optimizer and metrics, so that this package alone loads it."""
-    with atomically(path) as draft:
-        keras.Model(model.input, model.output, name=model.name).save(draft)
+    with atomically(path) as temporary:
+        keras.Model(model.input, model.output, name=model.name).save(temporary)
 
 
 def load_model(path: PathLike) -> keras.Model:

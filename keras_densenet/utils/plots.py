@@ -23,8 +23,8 @@ def figure_at(path: PathLike, width: float, height: float) -> Iterator["Figure"]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure((width, height), dpi=110, layout="constrained")
         yield figure
-        with atomically(path) as draft:
-            figure.savefig(draft)
+        with atomically(path) as temporary:
+            figure.savefig(temporary)
 
 
 def draw_curves(

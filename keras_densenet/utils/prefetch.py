@@ -1,4 +1,4 @@
-"""Work done in threads ahead of its use. Pillow lets go of the interpreter while it decodes."""
+"""Prefetching in threads. Pillow releases the GIL while it decodes."""
 
 import os
 from collections import deque
@@ -9,12 +9,12 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MOST_THREADS = 8
+MAX_THREADS = 8
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
+def prefetch_map(function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Iterator[Result]:
     """`map`, with at most `ahead` results waiting. `Executor.map` would take all the items at once."""
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS))
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS))
     waiting: deque[Future[Result]] = deque()
     try:
         for item in items:

@@ -1,4 +1,4 @@
-"""Child processes that never outlive their parent, even after kill -9."""
+"""Child processes that never outlive their parent, even after kill -9, and the addresses of peers."""
 
 import os
 import subprocess
@@ -7,6 +7,8 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+from keras_densenet.errors import InputError
 
 
 @contextmanager
@@ -51,3 +53,10 @@ def cause_of_exit(process: subprocess.Popen[bytes], log: Path) -> str:
         return f"the process was ended by signal {-process.returncode}, perhaps for lack of memory"
     lines = log.read_text("utf-8", errors="replace").strip().splitlines()
     return lines[-1][:300] if lines else f"the process exited with status {process.returncode}"
+
+
+def parse_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdecimal() or int(port) > 65535:
+        raise InputError(f"An address has the form host:port, as in 127.0.0.1:8470, not {address!r}.")
+    return host, int(port)

@@ -4,7 +4,7 @@ import pytest
 
 import sort_of_clevr as soc
 from apps.cli import main
-from sort_of_clevr import passes, presets
+from sort_of_clevr import pipeline, presets
 from tests.helpers import TINY_RECIPE
 
 
@@ -13,7 +13,7 @@ def command(monkeypatch, capsys, tmp_path):
     """Runs the command in this process, with tiny presets. Returns its status, output and messages."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(presets.PRESETS, "quick", soc.recipe(**TINY_RECIPE))
-    monkeypatch.setitem(passes.SPLIT_SIZES, "test", 25)
+    monkeypatch.setitem(pipeline.SPLIT_SIZES, "test", 25)
 
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["keras-densenet", *map(str, arguments)])

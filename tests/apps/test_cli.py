@@ -17,7 +17,7 @@ def scene(tmp_path):
     return inputs
 
 
-@pytest.mark.once(on="torch")
+@pytest.mark.mainly(on="torch")
 def test_train_makes_a_new_folder_and_takes_best_json(command, tmp_path):
     (tmp_path / "best.json").write_text('{"growth_rate": 3, "dilation_base": 3, "dropout": 0.1}', "utf-8-sig")
     status, out, messages = command(
@@ -48,7 +48,7 @@ def test_ask_gives_the_models_answer(command, finished_run, trained_vqa, scene):
     }
 
 
-@pytest.mark.once
+@pytest.mark.mainly
 def test_the_shipped_model_answers_when_none_is_named(command, scene):
     truth = next(soc.dataset("test", 1, scenes=1).as_numpy_iterator())[1][0]
     _, out, _ = command("ask", "scene.png", "how many objects have the same shape as the red one?")
@@ -56,11 +56,11 @@ def test_the_shipped_model_answers_when_none_is_named(command, scene):
     assert json.loads(command("evaluate", "--json")[1])["relational"] > 0.97
 
 
-@pytest.mark.once(on="torch")
+@pytest.mark.mainly(on="torch")
 def test_a_pickle_with_ternary_questions_trains_and_is_evaluated_and_asked(command, shared, scene, tmp_path):
     narrow, wide = (shared / "reference-sort-of-clevr" / f"questions{width}.pickle" for width in (11, 18))
     status, out, messages = command("train", "--data", wide, "--epochs", 1, "--out", "run")
-    assert status == 0 and "no symmetry augmentation" in messages and "ternary" in out
+    assert status == 0 and "no augmentation" in messages and "ternary" in out
     _, out, _ = command("evaluate", "run/model.keras", "--data", wide, "--json")
     assert json.loads(out) == json.loads((tmp_path / "run/metrics.json").read_text())["test"]
     status, _, messages = command("evaluate", "run/model.keras", "--data", narrow)
@@ -73,11 +73,11 @@ def test_a_pickle_with_ternary_questions_trains_and_is_evaluated_and_asked(comma
     )
 
 
-@pytest.mark.once
+@pytest.mark.mainly
 def test_a_finetuned_model_is_evaluated_explained_and_exported(command, tmp_path, photo_folder, tiny_weights):
     options = ("--weights", tiny_weights, "--image-size", 32, "--epochs", 2, "--out", "run")
     status, out, messages = command("finetune", photo_folder, *options)
-    assert status == 0 and "$blue^$" in out and "epoch 2/2" in messages and "Going on" not in messages
+    assert status == 0 and "$blue^$" in out and "epoch 2/2" in messages and "Resuming" not in messages
     scores = json.loads(command("evaluate", "run/model.keras", "--data", photo_folder, "--json")[1])
     assert [sum(row) for row in scores["confusion"]] == [8, 16]
 
@@ -92,7 +92,7 @@ def test_a_finetuned_model_is_evaluated_explained_and_exported(command, tmp_path
     assert named.numpy().tolist() == [b"$blue^$", b"red"]
 
 
-@pytest.mark.once
+@pytest.mark.mainly
 def test_classify_names_the_shared_photos(command, shared):
     status, out, _ = command(
         "classify", shared / "photos/chelsea.png", shared / "photos/coffee.png", "--json"

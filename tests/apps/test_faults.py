@@ -47,6 +47,15 @@ def test_every_senseless_number_is_refused_by_name(command, tmp_path):
     [
         ("train --epochs many", "--epochs"),
         ("train --dropout 1", "dropout must be"),
+        ("train --set block=2", "Did you mean blocks?"),
+        ("train --set blocks", "KEY=VALUE"),
+        ("train --set blocks=2,x", "blocks cannot be '2,x'"),
+        ("train --set augment=maybe", "augment cannot be"),
+        ("train --set conditioning=film", "conditioning must be"),
+        ("train --set epochs=2 --epochs 3", "given twice"),
+        ("train --set relation-units=8", "no effect"),
+        ("tune --set dropout=0.1 --dropouts 0,0.2", "it is searched"),
+        ("finetune . --set stem=plain", "unknown setting"),
         ("train --processes 2", "--distribute"),
         ("train --distribute --processes 2", "coordinator"),
         ("train --out {vqa}/run", "Cannot write"),
@@ -85,7 +94,7 @@ def test_a_fault_is_one_line_and_leaves_nothing(
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.once(on="torch")
+@pytest.mark.mainly(on="torch")
 def test_a_full_disk_is_one_line_and_frees_the_folder_for_other_settings(command, tmp_path):
     arguments, limits = (
         ("train", "--model", "cnn-mlp", "--out", "run"),
@@ -134,8 +143,8 @@ def test_an_unreachable_hub_is_one_line(tmp_path):
     assert "Cannot download timm/densenet121.tv_in1k" in process.stderr
 
 
-@pytest.mark.mainly(on="jax")
-def test_ctrl_c_says_how_to_go_on_and_no_library_noise_shows(tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_ctrl_c_says_how_to_resume_and_no_library_noise_shows(tmp_path, monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
     options = ("--model", "cnn-mlp", "--train-scenes", 12, "--epochs", 500, "--out", tmp_path)
     process = start_python("-m", "apps", "--backend", keras.backend.backend(), "train", *options)

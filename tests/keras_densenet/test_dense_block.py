@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_densenet as kd
-from keras_densenet.kernels import select_kernels
 from keras_densenet.layers import DenseLayer
 from keras_densenet.layers.dense import trim_kernel
 from tests.helpers import as_numpy, pixels
@@ -113,20 +112,21 @@ def test_a_graph_for_free_sizes_takes_the_steps_of_one_for_a_fixed_size():
     assert_allclose(losses((None, None)), losses((9, 6)), rtol=1e-4)
 
 
-@pytest.mark.once
+@pytest.mark.mainly
 @given(st.integers(1, 6), st.integers(1, 6), st.integers(1, 8))
-def test_dropping_unreachable_taps_changes_nothing(height, width, rate):
+def test_dropping_unreachable_kernel_rows_changes_nothing(height, width, rate):
     x, kernel = pixels(1, height, width, 2) / 255, pixels(3, 3, 2, 2) / 255
     cropped, cropped_rate = trim_kernel(kernel, rate, (height, width))
     assert cropped.shape[:2] == (1 if rate >= height else 3, 1 if rate >= width else 3)
     assert_allclose(
-        keras.ops.conv(x, cropped, padding="same", dilation_rate=cropped_rate),
-        keras.ops.conv(x, kernel, padding="same", dilation_rate=rate),
+        as_numpy(keras.ops.conv(x, cropped, padding="same", dilation_rate=cropped_rate)),
+        as_numpy(keras.ops.conv(x, kernel, padding="same", dilation_rate=rate)),
         atol=1e-5,
     )
 
 
 @pytest.mark.skipif(keras.backend.backend() == "jax", reason="JAX always compiles")
+@pytest.mark.slow
 def test_jit_compile_gives_the_same_steps():
     stance = contextlib.nullcontext()
     if keras.backend.backend() == "torch":
@@ -144,20 +144,3 @@ def test_jit_compile_gives_the_same_steps():
     expected = losses(False)
     with stance:
         assert_allclose(losses(True), expected, rtol=1e-4)
-
-
-def test_what_the_backward_pass_keeps_is_linear_in_depth(monkeypatch):
-    residuals, custom_gradient = [], select_kernels().custom_gradient
-
-    def watch(forward, backward, inputs, constants=()):
-        residuals.extend(constants)
-        return custom_gradient(forward, backward, inputs, constants)
-
-    monkeypatch.setattr(select_kernels(), "custom_gradient", watch)
-    kd.DenseNet((12,), 2, bottleneck=False, input_shape=(9, 6, 3), **SMALL)(IMAGES, training=True)
-    if keras.backend.backend() == "torch":
-        sizes = {tensor.data_ptr(): tensor.untyped_storage().nbytes() // 4 for tensor in residuals}
-    else:
-        sizes = {id(tensor): np.prod(tensor.shape) for tensor in residuals}
-    # The block is 28 channels wide in the end. Its layers' inputs would add up to 208.
-    assert 28 <= sum(sizes.values()) / IMAGES[..., 0].size <= 28 + 4

@@ -43,7 +43,7 @@ def test_without_preprocessing_it_takes_what_keras_applications_prepares(classif
     assert_allclose(as_numpy(bare(prepared)), as_numpy(classifier(pixels(2, 32, 32, 3))), atol=1e-5)
 
 
-@pytest.mark.once
+@pytest.mark.mainly
 def test_pooling_and_input_tensor():
     image = keras.Input((32, 32, 3))
     maps = disturb(kd.DenseNet((1,), 2, include_top=False, input_tensor=image * 2))
@@ -51,7 +51,9 @@ def test_pooling_and_input_tensor():
         pooled = kd.DenseNet((1,), 2, include_top=False, pooling=pooling)
         pooled.set_weights(maps.get_weights())
         assert_allclose(
-            pooled(pixels(1, 32, 32, 3)), reduce(maps(pixels(1, 32, 32, 3) / 2), (1, 2)), rtol=1e-5
+            as_numpy(pooled(pixels(1, 32, 32, 3))),
+            reduce(as_numpy(maps(pixels(1, 32, 32, 3) / 2)), (1, 2)),
+            rtol=1e-5,
         )
 
 

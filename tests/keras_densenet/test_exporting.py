@@ -37,6 +37,7 @@ def served_classifier(classifier, tmp_path_factory):
     return path
 
 
+@pytest.mark.mainly
 def test_tensorflow_alone_serves_a_trained_vqa_model(tmp_path, trained_vqa):
     kd.export(trained_vqa, tmp_path / "served")
     np.savez(tmp_path / "data.npz", expected=trained_vqa.predict(scenes(), verbose=0), **scenes())
@@ -55,13 +56,16 @@ def test_a_classifier_is_served_at_any_batch_size(served_classifier, classifier)
 
 
 @pytest.mark.once
+@pytest.mark.slow
 def test_saved_model_cli_runs_it(tmp_path, served_classifier, classifier):
     np.save(tmp_path / "image.npy", pixels(2, 32, 32, 3))
     arguments = ("--dir", served_classifier, "--tag_set", "serve", "--signature_def", "serving_default")
     files = ("--inputs", f"image={tmp_path / 'image.npy'}", "--outdir", tmp_path)
     process = run_python(Path(sys.executable).with_name("saved_model_cli"), "run", *arguments, *files)
     assert process.returncode == 0, process.stderr
-    assert_allclose(np.load(tmp_path / "probabilities.npy"), classifier(pixels(2, 32, 32, 3)), atol=1e-4)
+    assert_allclose(
+        np.load(tmp_path / "probabilities.npy"), as_numpy(classifier(pixels(2, 32, 32, 3))), atol=1e-4
+    )
 
 
 def saved_variants():
@@ -80,7 +84,7 @@ def saved_variants():
         yield picture, {"format": "JPEG", "exif": exif}
 
 
-@pytest.mark.once
+@pytest.mark.mainly
 def test_encoded_images_get_the_labels_that_classify_gives(tmp_path, served_classifier, classifier):
     from keras_densenet.data.images import centre_crop, read_image
     from keras_densenet.serving.decoding import decode_and_crop
@@ -125,8 +129,8 @@ def run_litert(path, inputs):
 @pytest.mark.parametrize(
     ("format", "run"),
     [
-        pytest.param("onnx", run_onnx, marks=pytest.mark.once(on="torch")),
-        pytest.param("litert", run_litert, marks=pytest.mark.once(on="jax")),
+        pytest.param("onnx", run_onnx, marks=pytest.mark.mainly(on="torch")),
+        pytest.param("litert", run_litert, marks=pytest.mark.mainly(on="jax")),
     ],
 )
 def test_other_runtimes_give_the_models_answers(tmp_path, trained_vqa, format, run):
@@ -136,7 +140,7 @@ def test_other_runtimes_give_the_models_answers(tmp_path, trained_vqa, format, r
     assert tuple(labels) == soc.ANSWERS
 
 
-@pytest.mark.once
+@pytest.mark.mainly
 @pytest.mark.parametrize(("format", "run"), [("onnx", run_onnx), ("litert", run_litert)])
 def test_other_runtimes_take_the_other_models(tmp_path, classifier, format, run):
     models = {"classifier": (classifier, {"image": pixels(2, 32, 32, 3)})}
@@ -144,11 +148,11 @@ def test_other_runtimes_take_the_other_models(tmp_path, classifier, format, run)
         models[way] = (kd.DilatedDenseNetVQA(growth_rate=2, blocks=(2,), conditioning=way), scenes(2))
     for name, (model, inputs) in models.items():
         kd.export(model, tmp_path / name, format)
-        expected = model(inputs if "questions" in inputs else inputs["image"])
+        expected = model.predict_on_batch(inputs if "questions" in inputs else inputs["image"])
         assert_allclose(run(tmp_path / name, inputs)[0], expected, atol=1e-4)
 
 
-@pytest.mark.once
+@pytest.mark.mainly
 def test_a_mixed_precision_model_without_scaling_exports_in_float32_with_scaling(tmp_path, classifier):
     keras.config.set_dtype_policy("mixed_bfloat16")
     try:
@@ -159,12 +163,13 @@ def test_a_mixed_precision_model_without_scaling_exports_in_float32_with_scaling
     finally:
         keras.config.set_dtype_policy("float32")
     served = tf.saved_model.load(tmp_path / "served")
-    assert_allclose(served.serve(pixels(2, 32, 32, 3)), classifier(pixels(2, 32, 32, 3)), atol=1e-4)
+    assert_allclose(served.serve(pixels(2, 32, 32, 3)), as_numpy(classifier(pixels(2, 32, 32, 3))), atol=1e-4)
 
 
 @pytest.mark.skipif(
     keras.backend.backend() == "torch", reason="Keras exports dict inputs on the other two only"
 )
+@pytest.mark.mainly
 def test_keras_own_export_works(tmp_path, trained_vqa, classifier):
     for model, inputs in ((trained_vqa, scenes(3)), (classifier, pixels(3, 32, 32, 3))):
         model.export(tmp_path / model.name, verbose=False)

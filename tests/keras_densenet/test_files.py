@@ -18,12 +18,14 @@ np.savez(sys.argv[4], classifier.predict_on_batch(data.pop("photos")), vqa.predi
 """
 
 
+@pytest.mark.parametrize("distance", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_saved_model_predicts_the_same_on_another_backend(
-    tmp_path, finished_run, trained_vqa, classifier, classifier_file
+    tmp_path, finished_run, trained_vqa, classifier, classifier_file, distance
 ):
     data = {"image": pixels(2, 75, 75, 3), "questions": np.eye(11, dtype="float32")[None].repeat(2, 0)}
     np.savez(tmp_path / "data.npz", photos=pixels(2, 32, 32, 3), **data)
-    other = {"tensorflow": "jax", "jax": "torch", "torch": "tensorflow"}[keras.backend.backend()]
+    backends = ["tensorflow", "jax", "torch"]
+    other = backends[(backends.index(keras.backend.backend()) + distance) % 3]
     files = finished_run / "model.keras", classifier_file, tmp_path / "data.npz", tmp_path / "found.npz"
     process = run_python("-c", PREDICT, *files, KERAS_BACKEND=other)
     assert process.returncode == 0, process.stderr
@@ -35,8 +37,8 @@ def test_a_saved_model_predicts_the_same_on_another_backend(
 @pytest.mark.once
 def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
     (tmp_path / "kept").write_text("old")
-    with pytest.raises(OSError, match="disk full"), atomically(tmp_path / "kept") as draft:
-        draft.write_text("ne")
+    with pytest.raises(OSError, match="disk full"), atomically(tmp_path / "kept") as temporary:
+        temporary.write_text("ne")
         raise OSError("disk full")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("kept", "old")]
 

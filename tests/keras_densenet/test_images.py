@@ -64,7 +64,7 @@ def test_an_image_past_the_limit_is_refused(tmp_path, monkeypatch):
 
 
 def test_classify_names_bad_files_and_keeps_order_across_batches(tmp_path, classifier, monkeypatch):
-    monkeypatch.setattr(prediction, "MOST_IN_BATCH", 4)
+    monkeypatch.setattr(prediction, "MAX_BATCH_IMAGES", 4)
     paths = [tmp_path / f"{index}.png" for index in range(11)]
     for index, path in enumerate(paths):
         Image.fromarray((pixels(40, 50, 3) * index / 10).astype("uint8")).save(path)

@@ -44,7 +44,7 @@ def standardize_then_infer(using, x, scale, shift, post_op):
 
 @pytest.mark.parametrize("kernel", [two_dense_layers, standardize_activate, standardize_then_infer])
 @pytest.mark.parametrize(("name", "size", "rate"), STEPS)
-def test_outputs_and_gradients_equal_the_portable_form(monkeypatch, kernel, name, size, rate):
+def test_outputs_and_gradients_equal_the_reference_form(monkeypatch, kernel, name, size, rate):
     monkeypatch.setattr(recompute, "CHUNK_ELEMENTS", np.prod(SHAPE[1:]))  # One image a slice.
     random = np.random.default_rng(0)
     # Whole numbers make ties for the pooling; one scale is zero and some are negative.
@@ -66,7 +66,7 @@ def test_outputs_and_gradients_equal_the_portable_form(monkeypatch, kernel, name
 
 
 @pytest.mark.parametrize("rate", [0.03, 0.5, 0.9])
-def test_dropout_has_the_portable_forms_values_and_rate_and_independent_masks(rate):
+def test_dropout_has_the_reference_forms_values_and_rate_and_independent_masks(rate):
     ones, seeds = ops.ones((8, 40, 40, 7)), SeedGenerator(0)
     first, second, plain = (
         as_numpy(using.dropout(ones, rate, seeds))

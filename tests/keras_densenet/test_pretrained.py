@@ -5,7 +5,7 @@ import safetensors.numpy
 from numpy.testing import assert_allclose
 
 import keras_densenet as kd
-from tests.helpers import made_checkpoint, pixels
+from tests.helpers import as_numpy, made_checkpoint, pixels
 
 TINY = {"blocks": (2, 2), "growth_rate": 4, "classes": 5, "input_shape": (32, 32, 3)}
 
@@ -44,7 +44,7 @@ def test_logits_are_timms(shared, weights, name):
     assert_allclose(model.predict_on_batch(golden["crops"]), golden[name], atol=1e-3)
 
 
-@pytest.mark.once
+@pytest.mark.mainly
 @pytest.mark.parametrize(
     ("depth", "blocks", "growth_rate"),
     [(161, (6, 12, 36, 24), 48), (169, (6, 12, 32, 32), 32), (201, (6, 12, 48, 32), 32)],
@@ -61,7 +61,7 @@ def test_the_other_sizes_fetch_their_own_checkpoint_and_map_it(
     build = getattr(kd, f"DenseNet{depth}")
     model = build(input_shape=(32, 32, 3), classifier_activation=None, include_preprocessing=False)
     images = pixels(1, 32, 32, 3) / 100 - 1
-    assert_allclose(model(images), torch_logits(tensors, blocks, images), atol=1e-3, rtol=1e-4)
+    assert_allclose(as_numpy(model(images)), torch_logits(tensors, blocks, images), atol=1e-3, rtol=1e-4)
 
 
 @pytest.mark.once
@@ -85,12 +85,13 @@ def test_every_key_and_shape_is_checked(tmp_path, change, cause):
         kd.DenseNet(weights=tmp_path / "w.safetensors", **TINY)
 
 
-@pytest.mark.once
+@pytest.mark.mainly
 def test_keras_weight_files_load_and_damaged_files_are_named(tmp_path):
     source = kd.DenseNet(**TINY)
     source.save_weights(tmp_path / "w.weights.h5")
     images = pixels(1, 32, 32, 3)
-    assert_allclose(kd.DenseNet(weights=tmp_path / "w.weights.h5", **TINY)(images), source(images))
+    loaded = kd.DenseNet(weights=tmp_path / "w.weights.h5", **TINY)
+    assert_allclose(as_numpy(loaded(images)), as_numpy(source(images)))
     for name in ("bad.safetensors", "bad.weights.h5", "bad.keras"):
         (tmp_path / name).write_text("not weights")
         with pytest.raises(kd.InputError, match=name):

@@ -1,10 +1,12 @@
 import keras
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_densenet as kd
 from keras_densenet import training
+from keras_densenet.training.folders import claim_folder
+from keras_densenet.training.optimizers import ConvolutionMuon, warmup_cosine
 from tests.helpers import contents
 
 
@@ -13,7 +15,7 @@ def line():
 
 
 def adam(model):
-    model.compile(keras.optimizers.Adam(training.warmup_cosine(0.1, 0, 8, 0.25)), "mse")
+    model.compile(keras.optimizers.Adam(warmup_cosine(0.1, 0, 8, 0.25)), "mse")
 
 
 def batches(_first, value=1.0):
@@ -56,11 +58,11 @@ def test_a_loss_that_turns_nan_stops_the_run_before_anything_is_saved(tmp_path):
 def test_a_folder_serves_one_run_and_is_otherwise_untouched(tmp_path):
     def refused(folder, kind, settings, cause):
         before = contents(tmp_path)
-        with pytest.raises(kd.InputError, match=cause), training.claim_folder(folder, kind, settings):
+        with pytest.raises(kd.InputError, match=cause), claim_folder(folder, kind, settings):
             pass
         assert contents(tmp_path) == before
 
-    with training.claim_folder(tmp_path / "run", "train", {"epochs": 3}):
+    with claim_folder(tmp_path / "run", "train", {"epochs": 3}):
         refused(tmp_path / "run", "train", {"epochs": 3}, "Another process")
     refused(tmp_path / "run", "train", {"epochs": 4}, "epochs is 3 there and 4 here")
     refused(tmp_path / "run", "tune", {"epochs": 3}, "something other")
@@ -68,5 +70,24 @@ def test_a_folder_serves_one_run_and_is_otherwise_untouched(tmp_path):
     refused(tmp_path / "run" / "run.json", "train", {}, "is a file")
 
     (tmp_path / "run" / ".partial-killed").mkdir()
-    with training.claim_folder(tmp_path / "run", "train", {"epochs": 3}):
+    with claim_folder(tmp_path / "run", "train", {"epochs": 3}):
         assert not (tmp_path / "run" / ".partial-killed").exists()
+
+
+def test_muon_orthogonalises_convolution_kernels_and_gives_other_weights_adam():
+    random = np.random.default_rng(0)
+    shapes = {"kernel": (3, 3, 4, 6), "stem": (3, 3, 4, 6), "dense": (5, 6)}
+    weights = [keras.Variable(np.zeros(shape, "float32"), name=name) for name, shape in shapes.items()]
+    gradients = [
+        (random.normal(size=shape) * np.geomspace(1, 20, 6)).astype("float32") for shape in shapes.values()
+    ]
+    optimizer = ConvolutionMuon(0.1, exclude_layers=["stem"], weight_decay=None, adam_weight_decay=None)
+    optimizer.apply(list(map(keras.ops.convert_to_tensor, gradients)), weights)
+
+    # Newton-Schulz brings every singular value near 1, and keeps the singular vectors.
+    left, _, right = np.linalg.svd(gradients[0].reshape(36, 6), full_matrices=False)
+    update = left.T @ weights[0].numpy().reshape(36, 6) @ right.T / (-0.1 * 0.2 * np.sqrt(36))
+    assert_allclose(update, np.diag(np.diag(update)), atol=1e-3)
+    assert_allclose(np.diag(update), 1, atol=0.35)
+    for weight, gradient in zip(weights[1:], gradients[1:], strict=True):
+        assert_allclose(weight.numpy(), -0.1 * np.sign(gradient), atol=1e-3)

@@ -16,7 +16,7 @@ def weights(tmp_path):
 
 @pytest.mark.parametrize(
     ("frozen", "reloaded"),
-    [("stage1_layer2", False), pytest.param("stage1_layer1", True, marks=pytest.mark.once)],
+    [("stage1_layer2", False), pytest.param("stage1_layer1", True, marks=pytest.mark.mainly)],
 )
 def test_a_frozen_layer_stays_put_and_uses_its_moving_statistics(frozen, reloaded, tmp_path):
     model = disturb(kd.DenseNet((3,), 4, stem="small", classes=3, input_shape=(8, 8, 3)))
@@ -36,7 +36,7 @@ def test_a_frozen_layer_stays_put_and_uses_its_moving_statistics(frozen, reloade
             assert np.array_equal(old, new) == (layer.name == frozen)
 
 
-@pytest.mark.once
+@pytest.mark.mainly
 def test_other_classes_get_the_trunk_and_a_new_head(weights):
     whole, other = (kd.DenseNet(**SIZE, weights=weights, classes=classes) for classes in (5, 1000))
     for ours, theirs in zip(other.get_weights()[:-2], whole.get_weights()[:-2], strict=True):
@@ -111,9 +111,9 @@ def scaling_inside():
     "build",
     [
         nested_and_frozen,
-        pytest.param(lambda: their_densenet(classes=4), marks=pytest.mark.once),
-        pytest.param(with_a_head_of_its_own, marks=pytest.mark.once),
-        pytest.param(scaling_inside, marks=pytest.mark.once),
+        pytest.param(lambda: their_densenet(classes=4), marks=pytest.mark.mainly),
+        pytest.param(with_a_head_of_its_own, marks=pytest.mark.mainly),
+        pytest.param(scaling_inside, marks=pytest.mark.mainly),
     ],
 )
 def test_a_keras_applications_model_converts_with_its_predictions(build, tmp_path):
@@ -129,7 +129,7 @@ def test_a_keras_applications_model_converts_with_its_predictions(build, tmp_pat
         assert_allclose(raw.predict_on_batch(images), expected, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.once
+@pytest.mark.mainly
 def test_what_would_not_convert_faithfully_is_refused(classifier):
     altered, tapped = their_densenet(include_top=False), their_densenet(include_top=False)
     altered.get_layer("conv1_relu").activation = keras.activations.tanh

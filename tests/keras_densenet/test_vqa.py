@@ -48,7 +48,7 @@ def test_an_answer_does_not_depend_on_what_else_is_asked(conditioning, stem):
         assert_allclose(model.predict_on_batch(alone)[0, 0], together[image, question], atol=1e-5)
 
 
-@pytest.mark.once
+@pytest.mark.mainly
 @pytest.mark.parametrize(("conditioning", "passes"), [("head", 2), ("subject", 2 * 3), ("question", 2 * 5)])
 def test_the_stem_runs_once_an_image_and_the_stages_no_more_than_needed(conditioning, passes):
     model = tiny(conditioning, "plain")

@@ -79,7 +79,7 @@ def test_a_finished_search_is_reported_and_left_alone(released):
     assert contents(released / "tune-finished") == before
 
 
-@pytest.mark.mainly(on="torch")
+@pytest.mark.slow
 def test_an_unfinished_search_resumes_within_its_trial(released):
     (kept,) = json.loads(Path("tune-unfinished/trials/2/checkpoints/history.json").read_text())
     best = tuning.search(cases.search(), "tune-unfinished")

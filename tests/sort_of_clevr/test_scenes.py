@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import sort_of_clevr as soc
 from keras_densenet import InputError
-from sort_of_clevr.scenes import augment, random_scenes
+from sort_of_clevr.scenes import augment_scenes, random_scenes
 
 pytestmark = pytest.mark.once
 
@@ -97,18 +97,18 @@ def test_answers_follow_the_rules_ties_included(centres, is_circle):
 
 
 @given(KEYS)
-def test_objects_keep_their_distance_and_symmetries_keep_the_geometry(key):
+def test_objects_keep_their_distance_and_augmentation_keep_the_geometry(key):
     scenes = random_scenes(50, key)
     assert squared_distances(scenes).min() >= 100
-    changed = augment(scenes, key)
+    changed = augment_scenes(scenes, key)
     assert_array_equal(squared_distances(changed), squared_distances(scenes))
     circles, changed_circles = (each.is_circle.numpy().sum(1) for each in (scenes, changed))
     assert ((changed_circles == circles) | (changed_circles == 6 - circles)).all()
 
 
-def test_every_symmetry_occurs():
+def test_every_augmentation_occurs():
     one = soc.Scenes([[(5, 9), (20, 30), (40, 41), (60, 7), (33, 66), (50, 55)]], [[True] + [False] * 5])
-    many = augment(one.take(np.zeros(2000, int)), tf.constant([1, 2], tf.int64))
+    many = augment_scenes(one.take(np.zeros(2000, int)), tf.constant([1, 2], tf.int64))
     assert len({tuple(centres[0]) for centres in many.centres.numpy()}) > 40
     assert len({frozenset(map(tuple, centres)) for centres in many.centres.numpy()}) == 8
     assert set(many.is_circle.numpy().sum(1)) == {1, 5}

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import sort_of_clevr as soc
 import tuning
 from tuning.oracles import open_oracle
+from tuning.settings import hypermodel_for
 
 pytestmark = pytest.mark.once
 
@@ -16,11 +17,11 @@ def play(search, failing=(), kill_at=None):
     """Drive an oracle with made-up scores. Returns it, and the values of each trial that it ran."""
     with tempfile.TemporaryDirectory() as scratch:
         ran = []
-        oracle = open_oracle(search, Path(scratch))
+        oracle = open_oracle(search, hypermodel_for(search), Path(scratch))
         while (trial := oracle.create_trial("worker")).status == "RUNNING":
             assert not oracle.is_finished()
             if len(ran) == kill_at:
-                oracle, kill_at = open_oracle(search, Path(scratch)), None
+                oracle, kill_at = open_oracle(search, hypermodel_for(search), Path(scratch)), None
                 continue
             values = trial.hyperparameters.values
             trial.status = "FAILED" if len(ran) in failing else "COMPLETED"
@@ -30,7 +31,7 @@ def play(search, failing=(), kill_at=None):
                 )
             oracle.end_trial(trial)
             ran.append(values)
-        assert failing or open_oracle(search, Path(scratch)).is_finished()
+        assert failing or open_oracle(search, hypermodel_for(search), Path(scratch)).is_finished()
         return oracle, ran
 
 

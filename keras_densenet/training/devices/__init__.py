@@ -1,4 +1,4 @@
-"""The only code that names a backend. Everything else uses `keras.ops`, `kernels` and `all_devices`."""
+"""Data parallelism over several devices and machines."""
 
 import contextlib
 
@@ -13,7 +13,10 @@ MAX_PROCESSES = 4096
 
 
 def all_devices(coordinator: str | None = None, processes: int = 1, process_id: int = 0) -> Devices:
-    """Every device within reach, for a run's `devices`. Call it before any model is built.
+    """Find every available device, for a run's `devices` argument. Call it before any model is built.
+
+    >>> kd.all_devices().count  # doctest: +SKIP
+    2
 
     Args:
         coordinator: on JAX, for a job of several `processes`, the host:port at which process 0 listens.
@@ -28,7 +31,7 @@ def all_devices(coordinator: str | None = None, processes: int = 1, process_id: 
         return JaxDevices(coordinator, processes, process_id)
     if keras.backend.backend() != "tensorflow":
         raise InputError(
-            f"On {keras.backend.backend()}, Keras would normalise each device's share of a batch by itself, "
+            f"On {keras.backend.backend()}, Keras would normalise each device's shard of a batch by itself, "
             "which changes the result. To distribute, use the backend jax or tensorflow."
         )
     if coordinator:
@@ -41,7 +44,7 @@ def all_devices(coordinator: str | None = None, processes: int = 1, process_id: 
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """JAX and torch's CPU have no class of error for it, only words."""
+    """JAX, and torch on a CPU, have no exception class for it, so this also reads the message."""
     words = (
         "ResourceExhaustedError",
         "RESOURCE_EXHAUSTED",

@@ -1,4 +1,4 @@
-"""Where a run trains. The base class is one device; a backend's subclass is all that it can reach."""
+"""Where a run trains. The base class is one device, and a backend's subclass is all that it can reach."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_densenet.data.loader import Shard
 from keras_densenet.errors import InputError
 
 
@@ -19,7 +20,7 @@ class Devices:
     process = 0
 
     @property
-    def leads(self) -> bool:
+    def is_chief(self) -> bool:
         """Whether this is the process that validates and writes files."""
         return self.process == 0
 
@@ -30,30 +31,30 @@ class Devices:
                 f"Make the batch size a multiple of {self.count}."
             )
 
-    def rounded_up(self, size: int) -> int:
-        """The least batch of at least that size that the devices can share."""
-        return size + -size % self.count
+    @property
+    def shard(self) -> Shard:
+        return Shard(self.process, self.processes, self.count)
 
     def scope(self) -> AbstractContextManager[Any]:
         """A model built and compiled inside is copied to every device."""
         return nullcontext()
 
-    def spreading_batches(self, spread: bool) -> AbstractContextManager[Any]:
-        """Says whether the models that run inside are ones from `scope`."""
+    def distributing(self, spread: bool) -> AbstractContextManager[Any]:
+        """Tells the backend whether the models that run inside were built in `scope`."""
         return nullcontext()
 
     def replica_of(self, layer: keras.Layer) -> keras.Layer:
         return type(layer).from_config(layer.get_config())
 
-    def arrays_from_leader(self, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-        """Every process calls this with arrays of the same shapes, and gets the leader's."""
+    def broadcast_arrays(self, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        """Every process calls this with arrays of the same shapes, and gets the chief's."""
         return arrays
 
-    def from_leader(self, content: Any) -> Any:
-        """Every process calls this, and gets what the leader gave, as JSON carries it."""
+    def broadcast_json(self, content: Any) -> Any:
+        """Every process calls this, and gets the chief's `content`, through JSON."""
         text = np.frombuffer(json.dumps(content).encode(), "uint8")
-        (length,) = self.arrays_from_leader([np.array(len(text), "int32")])
-        return json.loads(self.arrays_from_leader([np.resize(text, int(length))])[0].tobytes())
+        (length,) = self.broadcast_arrays([np.array(len(text), "int32")])
+        return json.loads(self.broadcast_arrays([np.resize(text, int(length))])[0].tobytes())
 
     @contextmanager
     def reporting_lost_processes(self) -> Iterator[None]:

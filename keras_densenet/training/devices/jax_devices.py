@@ -12,7 +12,7 @@ from jax.experimental import multihost_utils
 
 from keras_densenet.errors import DenseNetError, InputError, first_line
 from keras_densenet.training.devices.base import Devices
-from keras_densenet.utils.addresses import parse_address
+from keras_densenet.utils.processes import parse_address
 
 JOIN_SECONDS = 300
 HEARTBEAT_SECONDS = 30
@@ -28,13 +28,13 @@ class JaxDevices(Devices):
         self._distribution = keras.distribution.DataParallel(auto_shard_dataset=False)
         # The first exchange opens the connections, and waits only half a minute for a process that is busy.
         with self.reporting_lost_processes():
-            self.from_leader(None)
+            self.broadcast_json(None)
             if processes > 1 and len({len(jax.local_devices(index)) for index in range(processes)}) > 1:
                 raise InputError("The processes have different numbers of devices. Give each equally many.")
 
     def _join(self, coordinator: str) -> None:
         host, port = parse_address(coordinator)
-        if self.leads:
+        if self.is_chief:
             try:  # JAX would crash on an address that it cannot have.
                 family, *_, address = socket.getaddrinfo(host.strip("[]"), port)[0]
                 socket.create_server(address, family=family).close()
@@ -61,7 +61,7 @@ class JaxDevices(Devices):
         return self._distribution.scope()
 
     @contextmanager
-    def spreading_batches(self, spread: bool) -> Iterator[None]:
+    def distributing(self, spread: bool) -> Iterator[None]:
         before = keras.distribution.distribution()
         keras.distribution.set_distribution(self._distribution if spread else None)
         try:
@@ -69,7 +69,7 @@ class JaxDevices(Devices):
         finally:
             keras.distribution.set_distribution(before)
 
-    def arrays_from_leader(self, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+    def broadcast_arrays(self, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         return multihost_utils.broadcast_one_to_all(list(arrays)) if self.processes > 1 else arrays
 
     @contextmanager
@@ -81,5 +81,5 @@ class JaxDevices(Devices):
             if self.processes == 1 or not any(name in str(error).lower() for name in ("gloo", "nccl")):
                 raise
             raise DenseNetError(
-                "Another process of this job has died or stopped. Repeat the command in each to go on."
+                "Another process of this job has died or stopped. Repeat the command in each to resume."
             ) from error

@@ -1,0 +1,1 @@
+"""One module for each command. None imports Keras until it runs."""

@@ -1,0 +1,41 @@
+"""`keras-densenet ask`."""
+
+from typing import Annotated
+
+from typer import Argument, BadParameter
+
+from apps import options
+from apps.console import say, show_json
+from apps.options import explanation_folder, given
+from apps.runtime import running
+
+
+def ask(
+    words: Annotated[
+        list[str],
+        Argument(
+            metavar="[MODEL] IMAGE QUESTION",
+            help="A .keras file, unless the shipped model is to answer; a picture of one scene; and a "
+            'question such as "what shape is the object closest to the red one?"',
+        ),
+    ],
+    explain: options.Explain = False,
+    out: options.ExplainFolder = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Ask a model a question about a Sort-of-CLEVR image."""
+    if len(words) not in (2, 3) or words[-2].endswith(".keras"):
+        raise BadParameter("Give [MODEL] IMAGE QUESTION, with the question in quotes.")
+    *model, image, question = words
+    folder = explanation_folder(explain, out)
+    with running():
+        import sort_of_clevr as soc
+        from keras_densenet.utils.files import load_model
+
+        reply = soc.ask(load_model(*model) if model else soc.pretrained_model(), image, question, folder)
+        if as_json:
+            show_json(given(**reply._asdict()))
+        else:
+            say(f"{reply.answer} ({reply.probability:.1%})")
+            if reply.explanation:
+                say(f"Wrote {reply.explanation}")

@@ -1,0 +1,80 @@
+"""`keras-densenet evaluate`."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, BadParameter, Option
+
+from apps import options
+from apps.console import show_accuracy, show_class_scores, show_json
+from apps.options import given
+from apps.runtime import import_quietly, running
+
+
+def evaluate(
+    model: Annotated[
+        Path | None, Argument(metavar="[MODEL]", help="A .keras file. By default, the shipped model.")
+    ] = None,
+    data: Annotated[
+        Path | None,
+        Option(
+            help="For a classifier, a folder or a CSV file, as for `finetune`. "
+            "Otherwise an .npz or a pickle, in place of generated scenes."
+        ),
+    ] = None,
+    split: Annotated[
+        Literal["train", "validation", "test"] | None,
+        Option(help="The split to score. By default test, if there is one."),
+    ] = None,
+    seed: Annotated[
+        int | None, Option(help="The seed of the scenes. A run's own repeats its metrics.json.")
+    ] = None,
+    as_json: options.AsJson = False,
+    label_column: options.LabelColumns = None,
+    label_separator: options.LabelSeparator = None,
+    image_folder: options.ImageFolder = None,
+) -> None:
+    """Score a model on Sort-of-CLEVR, or on your own images."""
+    if data and seed:
+        raise BadParameter("--seed is for generated scenes, so it does not go with --data.")
+    with running(needs_tensorflow=False):
+        import keras_densenet as kd
+        from keras_densenet.models.inspection import is_classifier
+        from keras_densenet.utils.files import load_model
+
+        loaded = load_model(model) if model else None
+        if loaded and is_classifier(loaded):
+            if data is None:
+                raise kd.InputError(
+                    f"{model} is a classifier. Give --data, a folder or a CSV file of images."
+                )
+            scores = kd.evaluate(
+                loaded, data, split, kd.Columns(label_column or (), label_separator, image_folder)
+            )
+            show, split_name = show_class_scores, scores["split"]
+        elif label_column or label_separator or image_folder:
+            raise BadParameter("The options for reading a CSV file are for a classifier.")
+        else:
+            scores = _on_scenes(loaded, data, split or "test", seed)
+            show, split_name = show_accuracy, split or "test"
+        if as_json:
+            show_json(scores)
+        else:
+            show(split_name, scores)
+
+
+def _on_scenes(model: Any, data: Path | None, split: str, seed: int | None) -> dict[str, Any]:
+    import_quietly("tensorflow")
+    import sort_of_clevr as soc
+    from sort_of_clevr.scoring import data_settings_of
+    from sort_of_clevr.task import EVALUATION_BATCH_SIZE
+
+    model = model or soc.pretrained_model()
+    if data:
+        return soc.evaluate(model, soc.read_dataset(data, split, EVALUATION_BATCH_SIZE))
+    return soc.evaluate(
+        model,
+        soc.dataset(
+            split, EVALUATION_BATCH_SIZE, augment=False, **given(seed=seed), **data_settings_of(model)
+        ),
+    )

@@ -1,0 +1,75 @@
+"""What the commands print. File names and labels are always plain text, never markup."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+_PLAIN: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
+results = Console(**_PLAIN)
+messages = Console(stderr=True, **_PLAIN)
+
+
+def printable(text: object) -> str:
+    """Text without the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", str(text))
+
+
+def say(text: str) -> None:
+    results.print(printable(text), soft_wrap=True)
+
+
+def note(text: str) -> None:
+    messages.print(printable(text), soft_wrap=True)
+
+
+def complain(problem: object) -> None:
+    messages.print(printable(f"Error: {problem}"), style="red", soft_wrap=True)
+
+
+def show_json(content: object) -> None:
+    print(json.dumps(content, indent=2))
+
+
+def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
+    for column in table.columns[1:]:
+        column.justify = "right"
+    for row in rows:
+        table.add_row(*map(printable, row))
+    results.print(table)
+
+
+def show_accuracy(split: str, scores: Mapping[str, Any]) -> None:
+    show_table(
+        ("Questions", f"{split.capitalize()} accuracy"),
+        ((name.replace("_", "-"), f"{score:.2%}") for name, score in scores.items()),
+    )
+
+
+def show_class_scores(split: str, scores: Mapping[str, Any]) -> None:
+    def percent(share: float | None) -> str:
+        return "–" if share is None else f"{share:.1%}"
+
+    measures = ("precision", "recall", "f1", "auc")
+    show_table(
+        ("Class", "Images", "Precision", "Recall", "F1", "AUC"),
+        (
+            (name, row["images"], *(percent(row[each]) for each in measures))
+            for name, row in scores["classes"].items()
+        ),
+    )
+    overall = (
+        f"{name.replace('_', ' ')} {value:.2%}" for name, value in scores.items() if isinstance(value, float)
+    )
+    say(f"On {scores['images']:,} images ({split}): {', '.join(overall)}")
+
+
+def show_contents(folder: Path) -> None:
+    entries = sorted(entry for entry in folder.glob("[!.]*") if entry.name not in ("run.json", "oracle.json"))
+    say(f"In {folder}: {', '.join(entry.name + '/' * entry.is_dir() for entry in entries)}")

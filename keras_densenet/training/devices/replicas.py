@@ -1,0 +1,46 @@
+"""`model.fit` on several devices.
+
+A distributed copy of the model takes the steps. The model itself stays on one device, and gets the copy's
+state after each epoch. So validation, checkpoints and saved files are the same as in any other run.
+"""
+
+import random
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+
+from keras_densenet.models.inspection import as_functional
+from keras_densenet.training.checkpoints import get_state, set_state
+from keras_densenet.training.devices.base import Devices
+
+
+def fit_replica(
+    model: keras.Model,
+    compile_model: Callable[[keras.Model], None],
+    devices: Devices,
+    batches: Any,
+    callbacks: Sequence[keras.callbacks.Callback],
+    verbose: int | str = "auto",
+    **fit_options: Any,
+) -> None:
+    """Train from the chief's weights and optimizer state. The callbacks see `model`."""
+    state = devices.broadcast_arrays(get_state(model))
+    # JAX insists that every process makes the same initial weights.
+    keras.utils.set_random_seed(devices.broadcast_json(random.getrandbits(32)))
+    with devices.scope():
+        replica = keras.models.clone_model(as_functional(model), clone_function=devices.replica_of)
+        compile_model(replica)
+        set_state(replica, state)
+
+    class Relay(keras.callbacks.CallbackList):
+        def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+            with devices.distributing(False):
+                set_state(model, get_state(replica))
+                super().on_epoch_end(epoch, logs)
+
+    progress = {"verbose": verbose, "epochs": fit_options["epochs"], "steps": fit_options["steps_per_epoch"]}
+    relay = Relay(callbacks, add_history=True, add_progbar=verbose != 0, model=model, **progress)
+    replica.history = None  # `fit` returns it, and the callback that keeps one serves `model`.
+    with devices.distributing(True):
+        replica.fit(batches, callbacks=relay, **fit_options)

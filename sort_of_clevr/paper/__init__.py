@@ -1,0 +1,1 @@
+"""Reproducing the paper's table: its protocols, their runs and the comparison."""

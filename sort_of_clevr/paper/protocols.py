@@ -1,0 +1,85 @@
+"""The comparisons that `reproduce` runs, and how each departs from the paper's."""
+
+from dataclasses import asdict, dataclass, replace
+
+from keras_densenet.errors import check_choice, check_integer
+from sort_of_clevr.presets import MODELS, Recipe, recipe
+
+MAX_SEEDS = 100
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """Trains each of `models` with one recipe, and so on the same batches, for each of `seeds` seeds."""
+
+    name: str
+    recipe: Recipe
+    models: tuple[str, ...] = MODELS
+    seeds: int = 3
+
+    def __post_init__(self) -> None:
+        check_integer("seeds", self.seeds, high=MAX_SEEDS)
+
+    def runs(self) -> list[Recipe]:
+        return [
+            self.recipe.changed(model=model, seed=seed) for seed in range(self.seeds) for model in self.models
+        ]
+
+    def departures(self) -> dict[str, tuple[object, object]]:
+        """Every setting that differs from the `paper` protocol's: its value here, and there."""
+        ours, papers = (asdict(each.recipe) | {"seeds": each.seeds} for each in (self, PROTOCOLS["paper"]))
+        unused = {"preset"}
+        if "cnn-rn" not in self.models:
+            unused |= {"relation_units", "head_dropout"}
+        return {
+            name: (ours[name], papers[name])
+            for name in ours
+            if ours[name] != papers[name] and name not in unused
+        }
+
+
+PROTOCOLS = {
+    protocol.name: protocol
+    for protocol in (
+        Protocol(
+            "reduced",
+            recipe(
+                "quick",
+                conditioning="head",
+                dilation_base=2,
+                head_dropout=0.0,
+                questions_per_family=4,
+                epochs=12,
+                learning_rate=6e-3,
+                question_units=None,
+                batch_size=32,
+                validation_scenes=500,
+            ),
+        ),
+        # One undilated stage sees 79 pixels of the 128; with rates 1, 2, 4 and 8 it sees 255.
+        Protocol(
+            "ablation",
+            recipe(
+                "quick",
+                image_size=128,
+                blocks=(4,),
+                growth_rate=24,
+                dilation_base=2,
+                epochs=2,
+                validation_scenes=500,
+            ),
+            models=("densenet", "dilated-densenet"),
+        ),
+        Protocol("paper", recipe("paper")),
+    )
+}
+
+
+def protocol(name: str = "reduced", seeds: int = 3, **changes: object) -> Protocol:
+    """A named protocol, with some fields of its recipe changed.
+
+    >>> len(soc.protocol("reduced", seeds=2).runs())
+    8
+    """
+    check_choice("protocol", name, PROTOCOLS)
+    return replace(PROTOCOLS[name], seeds=seeds, recipe=PROTOCOLS[name].recipe.changed(**changes))

@@ -1,0 +1,1 @@
+"""Sort-of-CLEVR in files: our .npz, and the common generator's pickle."""
