@@ -5,13 +5,17 @@ BACKENDS := tensorflow jax torch
 # The release that the tests and the published figures use. The package itself admits a range.
 TORCH ?= torch==2.13.0
 
-.PHONY: run test lint benchmark $(BACKENDS:%=test-%)
+.PHONY: run test test-all lint docs benchmark $(BACKENDS:%=test-%)
 
 run: .venv/installed
 	$(BIN)/keras-densenet train $(ARGS)
 
 test: .venv/installed-dev
 	$(MAKE) --jobs=3 --output-sync --keep-going --no-print-directory $(BACKENDS:%=test-%)
+
+# Also the slow tests, every backend for each test that can depend on one, and XLA's usual optimisations.
+test-all: .venv/installed-dev
+	JAX_DISABLE_MOST_OPTIMIZATIONS=0 $(MAKE) --no-print-directory test ARGS='--all $(ARGS)'
 
 $(BACKENDS:%=test-%): test-%: .venv/installed-dev
 	KERAS_BACKEND=$* $(BIN)/python -m pytest -q -p no:cacheprovider $(ARGS)
@@ -20,6 +24,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/installed
+	$(BIN)/python docs/make_api.py
 
 benchmark: .venv/installed-dev .venv-torchvision/installed
 	$(BIN)/python -m benchmarks $(ARGS)

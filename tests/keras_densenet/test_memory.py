@@ -1,0 +1,44 @@
+"""Gradient checkpointing, by the peak memory of a real training step."""
+
+import sys
+
+import pytest
+
+from tests.helpers import run_python
+
+PEAKS = """
+import re, sys
+from pathlib import Path
+import keras, numpy as np
+import keras_densenet as kd
+
+def peak():
+    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
+
+def step(model, side):
+    model.train_on_batch(np.random.uniform(0, 255, (8, side, side, 3)).astype("float32"), np.zeros((8, 2)))
+
+options = {"bottleneck": False, "stem": "small", "classes": 2, "input_shape": (None, None, 3)}
+model = kd.DenseNet((int(sys.argv[1]),), 4, **options)
+model.compile("sgd", "mse")
+step(model, 4)  # Whatever tracing and compiling take is in the baseline.
+baseline = peak()
+step(model, 160)
+print((peak() - baseline) / (8 * 160 * 160 * 4))
+"""
+
+
+def channels_in_memory(depth, **environment):
+    """A step's peak memory, in units of one channel of the batch."""
+    process = run_python("-c", PEAKS, depth, JAX_DISABLE_MOST_OPTIMIZATIONS="0", **environment)
+    assert process.returncode == 0, process.stderr
+    return float(process.stdout)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.mainly(on="torch")
+def test_a_training_steps_memory_is_linear_in_depth():
+    # These blocks end 40 and 136 channels wide. Their layers' inputs add up to 176 and 2,240 channels.
+    shallow, deep = channels_in_memory(8), channels_in_memory(32)
+    print(shallow, deep)
+    assert 136 < deep < 2240 and deep / shallow < 6

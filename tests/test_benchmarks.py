@@ -1,0 +1,51 @@
+"""The benchmarks run, at sizes too small to time."""
+
+import json
+import sys
+from dataclasses import replace
+
+import keras
+import pytest
+
+from benchmarks.__main__ import row
+from benchmarks.comparisons import SECTIONS, against_stock
+from benchmarks.measure import Case
+
+pytestmark = pytest.mark.slow
+TINY = Case("ours", keras.backend.backend(), model="block2", size=16, batch=2, steps=2)
+
+
+@pytest.mark.parametrize("task", ["train", "predict"])
+def test_a_comparison_prints_both_sides_and_their_ratio(task):
+    cells = row(against_stock("tiny", replace(TINY, task=task)), sys.executable).strip("| ").split(" | ")
+    assert cells[:2] == ["tiny", TINY.backend] and " ms (" in cells[2] and " ms (" in cells[3]
+    assert float(cells[4]) > 0
+
+
+@pytest.mark.once
+def test_every_case_names_a_model_that_builds_and_takes_its_batch():
+    from benchmarks.keras_case import random_batch
+    from benchmarks.keras_models import build
+
+    comparisons = [each for section in SECTIONS.values() for each in section("tensorflow")]
+    cases = [
+        case
+        for each in comparisons
+        for case in (each.ours, each.peer)
+        if case and case.library != "torchvision"
+    ]
+    for case in {(case.library, case.model, case.dropout): case for case in cases}.values():
+        inputs = random_batch(replace(case, batch=1))[0]
+        expected = keras.tree.map_structure(lambda tensor: tensor.shape[-1], build(case).input)
+        assert keras.tree.map_structure(lambda array: array.shape[-1], inputs) == expected
+
+
+@pytest.mark.once
+def test_the_onnx_and_pipeline_benchmarks_run(monkeypatch, capsys):
+    from benchmarks import keras_case, pipeline
+
+    keras_case.main(replace(TINY, task="onnx"))
+    assert len(json.loads(capsys.readouterr().out.splitlines()[-1])["ms_per_image"]) == 2
+    monkeypatch.setitem(pipeline.SPLIT_SIZES, "train", 8)
+    pipeline.main()
+    assert capsys.readouterr().out.splitlines()[-1].split()[:2] == ["320", "images"]
