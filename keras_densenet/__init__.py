@@ -8,6 +8,7 @@ from keras_densenet.classifier.settings import Finetuning
 from keras_densenet.classifier.task import finetune
 from keras_densenet.data.tables import Columns
 from keras_densenet.errors import DenseNetError, DivergedError, ExportError, InputError, WriteError
+from keras_densenet.kernels import reference_kernels
 from keras_densenet.models.baselines import CnnMlpVQA, RelationNetworkVQA
 from keras_densenet.models.conversion import from_keras_applications
 from keras_densenet.models.densenet import (
@@ -49,5 +50,6 @@ __all__ = [
     "from_keras_applications",
     "grad_cam",
     "layers",
+    "reference_kernels",
     "training",
 ]

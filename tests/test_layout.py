@@ -75,7 +75,7 @@ def test_private_attributes_of_libraries_are_touched_in_one_module_each():
         if isinstance(node, ast.FunctionDef):
             return node.name in inherited and node.args.args[:1] and node.args.args[0].arg == "self"
         if isinstance(node, ast.Attribute) and re.match(r"_[a-z]", node.attr):
-            public = node.attr in ("_replace", "_asdict", "_fields", "_exit")
+            public = node.attr in ("_replace", "_asdict", "_fields", "_exit", "_C")  # The last is torch's.
             return not public and (ast.unparse(node.value) != "self" or node.attr in inherited)
         return False
 

@@ -11,7 +11,7 @@ import numpy as np
 from keras import ops
 
 from keras_densenet.errors import InputError, check_integer
-from keras_densenet.kernels import select_kernels
+from keras_densenet.kernels import BACKEND_KERNELS
 from keras_densenet.layers import Activate
 from keras_densenet.models import inspection
 from keras_densenet.utils.keras_internals import latest_call
@@ -49,7 +49,7 @@ class GradCam:
             return ops.sum(ops.multiply(scores, direction))
 
         maps = np.asarray(maps, "float32")
-        gradient = ops.convert_to_numpy(select_kernels().gradient(score, ops.convert_to_tensor(maps)))
+        gradient = ops.convert_to_numpy(BACKEND_KERNELS.gradient(score, ops.convert_to_tensor(maps)))
         heat = (gradient.mean(axis=(1, 2), keepdims=True) * maps).sum(axis=-1)
         # Of an image's several passes through the stages, only the one that was read has a gradient.
         heat = np.maximum(heat.reshape(len(chosen), -1, *heat.shape[1:]).sum(axis=1), 0)

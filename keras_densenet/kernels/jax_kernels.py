@@ -1,16 +1,20 @@
 """The JAX kernels. XLA fuses the reference's pieces itself, but on a CPU it convolves and pools slowly."""
 
+import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial, reduce
+from typing import Any
 
 import jax
 import jax.extend
+import numpy as np
 from jax import numpy as jnp
 from keras.random import SeedGenerator
 
 from keras_densenet.kernels import im2col
 from keras_densenet.kernels.recompute import Backward, CheckpointedKernels, Forward, images_per_chunk
-from keras_densenet.kernels.reference import Rate, Tensors
+from keras_densenet.kernels.reference import Kernels, Rate, Tensors
 from keras_densenet.utils.types import Tensor
 
 # A loop takes long to compile, and pays only for maps far larger than the cache.
@@ -22,6 +26,9 @@ def _on_cpu() -> bool:
 
 
 class JaxKernels(CheckpointedKernels):
+    def can_run(self, x: Tensor) -> bool:
+        return jax.default_backend() in ("cpu", "gpu")
+
     def custom_gradient(
         self, forward: Forward, backward: Backward, inputs: Tensors, constants: Tensors = ()
     ) -> Tensors:
@@ -38,10 +45,28 @@ class JaxKernels(CheckpointedKernels):
             return _after_gradient(backward, *grad_maps, *residuals), None
 
         function.defvjp(forward_rule, backward_rule)
-        return function(tuple(inputs), jax.lax.stop_gradient(tuple(constants)))
+        # The constants get no gradient here, but a higher derivative follows them through `backward`.
+        return function(tuple(inputs), tuple(constants))
 
     def gradient(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         return jax.grad(function)(x)
+
+    def exact_float32(self) -> AbstractContextManager[Any]:
+        return jax.default_matmul_precision("highest")
+
+    def report_if(self, condition: Tensor, message: str, x: Tensor, fatal: bool) -> Tensor:
+        if not isinstance(condition, jax.core.Tracer):
+            return super().report_if(condition, message, x, fatal)
+        tensorflow = sys.modules.get("tensorflow")
+        if not isinstance(x.shape[0], int) or (tensorflow and tensorflow.inside_function()):
+            return x  # An export, which cannot hold a call to Python.
+
+        def on_host(true: Tensor) -> np.ndarray:
+            return Kernels.report_if(self, true, message, np.zeros((), x.dtype), fatal)
+
+        zero = jnp.zeros((), x.dtype)
+        call = partial(jax.pure_callback, on_host, zero, condition, vmap_method="sequential")
+        return x + jax.lax.cond(condition, call, lambda: zero)
 
     def in_chunks(
         self, function: Callable[..., Tensors], maps: Tensors, like: Tensor, channels: int

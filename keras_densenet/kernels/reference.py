@@ -1,11 +1,14 @@
 """The reference kernels, in `keras.ops`. They run anywhere, and define what every faster kernel computes."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from keras import ops, random
+from keras import backend, ops, random
 
+from keras_densenet.errors import InputError
 from keras_densenet.utils.types import Tensor
 
 Tensors: TypeAlias = Sequence[Tensor]
@@ -13,6 +16,21 @@ Rate: TypeAlias = tuple[int, int]
 
 EPSILON = 1e-5
 POSITIONS = (0, 1, 2)
+HIGHER_DERIVATIVES = (
+    "The fast dense blocks have first-order, reverse-mode gradients only. For higher derivatives, "
+    "call the model inside `with keras_densenet.reference_kernels():`."
+)
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in float32, unless it is float64."""
+    return x if backend.standardize_dtype(x.dtype) == "float64" else ops.cast(x, "float32")
+
+
+def report(message: str, fatal: bool) -> None:
+    if fatal:
+        raise InputError(message)
+    warnings.warn(message, stacklevel=1)
 
 
 class PostOp(NamedTuple):
@@ -24,9 +42,10 @@ class PostOp(NamedTuple):
 
 
 class Kernels:
-    """Stateless operations on channels-last feature maps. Scales, shifts and statistics are float32."""
+    """Stateless operations on channels-last feature maps. Statistics have at least float32's precision."""
 
-    def can_run(self) -> bool:
+    def can_run(self, x: Tensor) -> bool:
+        """Whether these kernels are right for the device of `x` and the backend's current mode."""
         return True
 
     def convolve(self, x: Tensor, kernel: Tensor, rate: Rate) -> Tensor:
@@ -59,26 +78,27 @@ class Kernels:
         return ops.relu(x)
 
     def scale_shift(self, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-        return ops.cast(ops.cast(x, "float32") * scale + shift, x.dtype)
+        return ops.cast(widened(x) * widened(scale) + widened(shift), x.dtype)
 
     def normalize(
         self, x: Tensor, mean: Tensor, variance: Tensor, scale: Tensor = None, shift: Tensor = None
     ) -> Tensor:
         """Batch normalisation with given statistics."""
-        gain = ops.rsqrt(variance + EPSILON)
+        mean, gain = widened(mean), ops.rsqrt(widened(variance) + EPSILON)
         if scale is None:
             return self.scale_shift(x, gain, -mean * gain)
-        return self.scale_shift(x, gain * scale, shift - mean * gain * scale)
+        gain = gain * widened(scale)
+        return self.scale_shift(x, gain, widened(shift) - mean * gain)
 
     def moments(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Each channel's mean and biased variance over the batch."""
-        wide = ops.cast(x, "float32")
+        wide = widened(x)
         mean = self.batch_mean(ops.sum(wide, axis=POSITIONS), x)
         return mean, self.batch_mean(ops.sum(ops.square(wide - mean), axis=POSITIONS), x)
 
     def batch_mean(self, total: Tensor, x: Tensor) -> Tensor:
         """Turn a sum over the positions of `x` into a mean over the batch, across all replicas."""
-        return total / ops.cast(math.prod(ops.shape(x)[:-1]), "float32")
+        return total / ops.cast(math.prod(ops.shape(x)[:-1]), total.dtype)
 
     def activate(self, x: Tensor, scale: Tensor, shift: Tensor, post_op: PostOp) -> Tensor:
         """Scale, shift, ReLU, then `post_op`."""
@@ -91,6 +111,16 @@ class Kernels:
     def gradient(self, function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """The derivative of a scalar function at `x`."""
         raise NotImplementedError("keras.ops has no gradients, so this needs TensorFlow, JAX or torch.")
+
+    def exact_float32(self) -> AbstractContextManager[Any]:
+        """Inside, a GPU does not round float32 products to TF32."""
+        return nullcontext()
+
+    def report_if(self, condition: Tensor, message: str, x: Tensor, fatal: bool) -> Tensor:
+        """Raise or warn when a scalar `condition` is true at run time. Returns `x`, which must then be used."""
+        if condition:
+            report(message, fatal)
+        return x
 
     # A training step calls these four, whose gradients a subclass may write by hand.
 

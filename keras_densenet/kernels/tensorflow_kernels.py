@@ -1,16 +1,36 @@
 """The TensorFlow kernels: fused batch normalisation and native dilation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
 
 import numpy as np
 import tensorflow as tf
 from keras.random import SeedGenerator
-from tensorflow.compiler.tf2xla.python import xla
 
 from keras_densenet.kernels import im2col
 from keras_densenet.kernels.recompute import Backward, CheckpointedKernels, Forward
-from keras_densenet.kernels.reference import EPSILON, Rate, Tensors
+from keras_densenet.kernels.reference import EPSILON, HIGHER_DERIVATIVES, Rate, Tensors, report
 from keras_densenet.utils.types import Tensor
+
+# TensorFlow has no public form of these. Without them, the reference runs.
+try:
+    from tensorflow.compiler.tf2xla.python.xla import optimization_barrier
+    from tensorflow.python.framework.config import is_op_determinism_enabled
+
+    _xla_context = tf.__internal__.get_enclosing_xla_context
+except (ImportError, AttributeError):
+    _xla_context = None
+
+# The functions that `fit`, `evaluate` and `predict` trace. No export holds them.
+KERAS_STEPS = ("one_step_on_data", "one_step_on_data_distributed")
+
+
+@cache
+def _devices_are_known() -> bool:
+    """False on a TPU, and on a GPU that a plugin such as Apple's supplies."""
+    kinds = {device.device_type for device in tf.config.get_visible_devices()}
+    return kinds <= ({"CPU", "GPU"} if tf.test.is_built_with_gpu_support() else {"CPU"})
 
 
 def _filled(x: Tensor, value: float) -> Tensor:
@@ -28,6 +48,10 @@ def _is_replicated() -> bool:
 
 
 class TensorFlowKernels(CheckpointedKernels):
+    def can_run(self, x: Tensor) -> bool:
+        on_tpu = isinstance(tf.distribute.get_strategy(), tf.distribute.TPUStrategy)
+        return _xla_context is not None and _devices_are_known() and not on_tpu
+
     def custom_gradient(
         self, forward: Forward, backward: Backward, inputs: Tensors, constants: Tensors = ()
     ) -> Tensors:
@@ -40,10 +64,14 @@ class TensorFlowKernels(CheckpointedKernels):
                     each for each, output in zip(gradients, outputs, strict=True) if output.shape.rank == 4
                 ]
                 # Left free, the recomputation would run at once, or be merged with the forward pass.
-                if tf.__internal__.get_enclosing_xla_context():
-                    return backward(*xla.optimization_barrier(*grad_maps, *residuals, *constants))
-                with tf.control_dependencies(grad_maps[:1]):
-                    return backward(*grad_maps, *residuals, *constants)
+                if _xla_context():
+                    results = backward(*optimization_barrier(*grad_maps, *residuals, *constants))
+                else:
+                    with tf.control_dependencies(grad_maps[:1]):
+                        results = backward(*grad_maps, *residuals, *constants)
+                return [
+                    tf.raw_ops.PreventGradient(input=each, message=HIGHER_DERIVATIVES) for each in results
+                ]
 
             return outputs, backward_rule
 
@@ -55,9 +83,35 @@ class TensorFlowKernels(CheckpointedKernels):
             value = function(x)
         return tape.gradient(value, x)
 
+    @contextmanager
+    def exact_float32(self) -> Iterator[None]:
+        before = tf.config.experimental.tensor_float_32_execution_enabled()
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+        try:
+            yield
+        finally:
+            tf.config.experimental.enable_tensor_float_32_execution(before)
+
+    def report_if(self, condition: Tensor, message: str, x: Tensor, fatal: bool) -> Tensor:
+        if tf.executing_eagerly():
+            return super().report_if(condition, message, x, fatal)
+        if _xla_context is None or _xla_context():
+            # XLA drops assertions. NaN at least keeps the result from looking plausible.
+            return x + tf.cast(tf.where(condition, np.nan, 0.0), x.dtype) if fatal else x
+        if fatal:
+            action = tf.raw_ops.Assert(condition=~condition, data=[message])
+        elif tf.compat.v1.get_default_graph().name in KERAS_STEPS:
+            action = tf.numpy_function(lambda true: report(message, False) if true else None, [condition], [])
+        else:
+            return x
+        with tf.control_dependencies([action]):
+            return tf.identity(x)
+
     def normalize(
         self, x: Tensor, mean: Tensor, variance: Tensor, scale: Tensor = None, shift: Tensor = None
     ) -> Tensor:
+        if is_op_determinism_enabled():  # A GPU then refuses the fused kernel's gradient.
+            return super().normalize(x, mean, variance, scale, shift)
         if scale is None:
             scale, shift = _filled(x, 1), _filled(x, 0)
         return tf.raw_ops.FusedBatchNormV3(
@@ -65,12 +119,16 @@ class TensorFlowKernels(CheckpointedKernels):
         ).y
 
     def scale_shift(self, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+        if is_op_determinism_enabled():
+            return super().scale_shift(x, scale, shift)
         # One pass over the map, ReLU included, where a product and a sum take three.
         return self.normalize(x, _filled(x, 0), _filled(x, 1 - EPSILON), scale, shift)
 
     def scale_shift_gradients(
         self, gradient: Tensor, x: Tensor, scale: Tensor, downstream: Tensor
     ) -> Tensors:
+        if is_op_determinism_enabled():
+            return super().scale_shift_gradients(gradient, x, scale, downstream)
         identity: Tensors = _filled(x, 0), _filled(x, 1 - EPSILON), []
         grad_x, grad_scale, grad_shift = _fused_gradients(gradient, x, scale, identity, in_training=False)
         return grad_x if downstream is None else grad_x + downstream, grad_scale, grad_shift

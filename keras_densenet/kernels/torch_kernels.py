@@ -1,21 +1,22 @@
 """The torch kernels: ATen's fused operations, in channels-last memory and in place where that is safe."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 from keras.random import SeedGenerator
 from torch.nn import functional
 
+from keras_densenet.errors import InputError
+from keras_densenet.kernels import torch_buffer
 from keras_densenet.kernels.recompute import Backward, CheckpointedKernels, Forward, images_per_chunk
-from keras_densenet.kernels.reference import EPSILON, Rate, Tensors
+from keras_densenet.kernels.reference import EPSILON, HIGHER_DERIVATIVES, PostOp, Rate, Tensors
 from keras_densenet.utils.types import Tensor
 
 aten = torch.ops.aten
 
-CACHE_LINE = 64
 # Up to so many positions, rearranging a 1×1 kernel for the convolution costs more than it gains.
 MAX_MATMUL_POSITIONS = 256
 
@@ -33,14 +34,10 @@ def _padding(kernel: Tensor, rate: Rate) -> Rate:
     return kernel.shape[0] // 2 * rate[0], kernel.shape[1] // 2 * rate[1]
 
 
-def _empty(like: Tensor, size: tuple[int, ...]) -> Tensor:
-    """NumPy asks the system for huge pages. torch does not, and pays for it in page faults."""
-    if not like.is_cpu:
-        return like.new_empty(size)
-    length = math.prod(size) * like.element_size()
-    memory = np.empty(length + CACHE_LINE, "uint8")
-    start = -memory.ctypes.data % CACHE_LINE
-    return torch.from_numpy(memory[start : start + length]).view(like.dtype).view(size)
+def _is_traced() -> bool:
+    """Whether torch.compile, an exporter or a transform of torch.func is at work."""
+    transformed = getattr(torch._C, "_are_functorch_transforms_active", lambda: True)
+    return torch.compiler.is_compiling() or torch.jit.is_tracing() or transformed()
 
 
 class _CustomGradient(torch.autograd.Function):
@@ -57,39 +54,26 @@ class _CustomGradient(torch.autograd.Function):
         return tuple(outputs)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    def jvp(context: Any, *tangents: Tensor) -> Tensors:
+        raise InputError(HIGHER_DERIVATIVES)
+
+    @staticmethod
     def backward(context: Any, *gradients: Tensor) -> Tensors:
+        if torch.is_grad_enabled():  # create_graph=True
+            raise InputError(HIGHER_DERIVATIVES)
         if gradients[0] is None:  # Only what was passed on has been used.
             return None, None, None, gradients[1], *[None] * (len(context.needs_input_grad) - 4)
         return None, None, None, *context.backward_rule(*gradients[: context.maps], *context.saved_tensors)
 
 
-class _Append(torch.autograd.Function):
-    """A block's concatenations as ever wider views of one buffer, since Keras holds every layer's output."""
-
-    @staticmethod
-    def forward(context: Any, x: Tensor, new: Tensor, room: int) -> Tensor:
-        context.widths = used, added = x.shape[-1], new.shape[-1]
-        storage, size = x.untyped_storage(), (*x.shape[:-1], used + added + room)
-        # Only one caller may go on from a view: the mark says how far its buffer is filled.
-        if getattr(storage, "filled", None) == (size, x.stride(), used) and x.storage_offset() == 0:
-            buffer = x.new_empty(0).set_(storage, 0, size)
-        else:
-            buffer = _empty(x, size)
-            buffer[..., :used] = x
-        buffer[..., used : used + added] = new
-        buffer.untyped_storage().filled = (size, buffer.stride(), used + added)
-        return buffer[..., : used + added].data
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensors:
-        return *gradient.split(context.widths, -1), None
-
-
 class TorchKernels(CheckpointedKernels):
-    def can_run(self) -> bool:
-        # torch.compile and the exporters cannot trace shared storage, and fuse the reference form themselves.
-        return not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+    def can_run(self, x: Tensor) -> bool:
+        # Tracers cannot follow shared storage, autocast mixes types, and MPS lacks some of these operations.
+        return (
+            not _is_traced()
+            and x.device.type in ("cpu", "cuda")
+            and not torch.is_autocast_enabled(x.device.type)
+        )
 
     def custom_gradient(
         self, forward: Forward, backward: Backward, inputs: Tensors, constants: Tensors = ()
@@ -101,6 +85,34 @@ class TorchKernels(CheckpointedKernels):
             x = x.detach().requires_grad_()
             return torch.autograd.grad(function(x), x)[0]
 
+    @contextmanager
+    def exact_float32(self) -> Iterator[None]:
+        libraries = torch.backends.cudnn, torch.backends.cuda.matmul
+        before = [library.allow_tf32 for library in libraries]
+        try:
+            for library in libraries:
+                library.allow_tf32 = False
+            yield
+        finally:
+            for library, allowed in zip(libraries, before, strict=True):
+                library.allow_tf32 = allowed
+
+    def report_if(self, condition: Tensor, message: str, x: Tensor, fatal: bool) -> Tensor:
+        return x if x.is_meta or _is_traced() else super().report_if(condition, message, x, fatal)
+
+    def activate(self, x: Tensor, scale: Tensor, shift: Tensor, post_op: PostOp) -> Tensor:
+        return super().activate(torch_buffer.for_reading(x), scale, shift, post_op)
+
+    def activate_in_training(
+        self, x: Tensor, scale: Tensor, shift: Tensor, post_op: PostOp, last: bool
+    ) -> Tensors:
+        return super().activate_in_training(torch_buffer.for_reading(x), scale, shift, post_op, last)
+
+    def standardize_activate(
+        self, x: Tensor, scale: Tensor, shift: Tensor, post_op: PostOp
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        return super().standardize_activate(torch_buffer.for_reading(x), scale, shift, post_op)
+
     def in_chunks(
         self, function: Callable[..., Tensors], maps: Tensors, like: Tensor, channels: int
     ) -> Tensors:
@@ -110,18 +122,20 @@ class TorchKernels(CheckpointedKernels):
         for start in range(0, batch, size):
             result, *sums = function(*(x if x is None else x[start : start + size] for x in maps))
             if start == 0:
-                whole, totals = _empty(result, (batch, *result.shape[1:])), [0.0] * len(sums)
+                whole, totals = torch_buffer.empty(result, (batch, *result.shape[1:])), [0.0] * len(sums)
             whole[start : start + size] = result
             totals = [total + each.float() for total, each in zip(totals, sums, strict=True)]
         return whole, *totals
 
     def append(self, x: Tensor, new: Tensor, room: int) -> Tensor:
         self.concat_tracker.take(x)  # A view costs nothing to keep, so each layer keeps its own input.
-        return _Append.apply(x, new, room)
+        return torch_buffer.append(x, new, room)
 
     def normalize(
         self, x: Tensor, mean: Tensor, variance: Tensor, scale: Tensor = None, shift: Tensor = None
     ) -> Tensor:
+        if torch.is_grad_enabled():  # They are saved, and a later training call updates them in place.
+            mean, variance = mean.clone(), variance.clone()
         return _to_nhwc(
             torch.batch_norm(_to_nchw(x), scale, shift, mean, variance, False, 0.0, EPSILON, True)
         )

@@ -33,3 +33,8 @@ def he_uniform(shape: tuple[int, ...], dtype: str) -> np.ndarray:
     """He initialisation. Like Keras's, it is seeded from `random`, and so by `set_random_seed`."""
     limit = math.sqrt(6 / math.prod(shape[:-1]))
     return np.random.default_rng(random.getrandbits(64)).uniform(-limit, limit, shape).astype(dtype)
+
+
+def full_precision() -> str:
+    """The dtype for a model's first and last layer: float32 under mixed or half precision."""
+    return "float64" if keras.config.dtype_policy().name == "float64" else "float32"

@@ -64,7 +64,7 @@ class Composite(Activate):
 
     def drop(self, x: Tensor, training: bool) -> Tensor:
         if training and self.dropout:
-            return select_kernels().dropout(x, self.dropout, self.seed_generator)
+            return select_kernels(x, self).dropout(x, self.dropout, self.seed_generator)
         return x
 
     def get_config(self) -> dict[str, Any]:
@@ -116,7 +116,7 @@ class DenseLayer(Composite):
         return x, self.drop(y, training)
 
     def append(self, x: Tensor, new: Tensor, training: bool) -> Tensor:
-        return select_kernels().append(x, self.standardize.call(new, training), self.room)
+        return select_kernels(x, self).append(x, self.standardize.call(new, training), self.room)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], input_shape[-1] + self.filters)
@@ -142,7 +142,7 @@ class Transition(Composite):
         return self.standardize.call(self.compress(x, training), training)
 
     def compress(self, x: Tensor, training: bool) -> Tensor:
-        kernels = select_kernels()
+        kernels = select_kernels(x, self)
 
         def activated(post_op: PostOp) -> Tensor:
             if self.relu:

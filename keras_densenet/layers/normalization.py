@@ -17,6 +17,10 @@ from keras_densenet.utils.types import Shape, Tensor
 MOMENTUM = 0.9
 
 
+def update_moving_average(moving: keras.Variable, batch: Tensor, momentum: float) -> None:
+    moving.assign(moving.value * momentum + ops.cast(ops.stop_gradient(batch), moving.dtype) * (1 - momentum))
+
+
 @register
 class Standardize(keras.Layer):
     """Batch normalisation without scale or shift. Frozen, it uses its moving statistics."""
@@ -28,20 +32,20 @@ class Standardize(keras.Layer):
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         if training and self.trainable:
-            return self._update_statistics(*select_kernels().standardize(x))
-        return select_kernels().normalize(x, self.moving_mean.value, self.moving_variance.value)
+            return self._update_statistics(*select_kernels(x, self).standardize(x))
+        return select_kernels(x, self).normalize(x, self.moving_mean.value, self.moving_variance.value)
 
     def with_activation(self, x: Tensor, consumer: "Activate", post_op: PostOp, training: bool) -> Tensor:
         """Standardise, then apply `consumer`, fused. For a feature map with a single consumer."""
         affine = consumer.scale.value, consumer.shift.value
         if training and self.trainable:
-            return self._update_statistics(*select_kernels().standardize_activate(x, *affine, post_op))
-        x = select_kernels().normalize(x, self.moving_mean.value, self.moving_variance.value, *affine)
-        return select_kernels().apply(post_op, select_kernels().relu(x))
+            return self._update_statistics(*select_kernels(x, self).standardize_activate(x, *affine, post_op))
+        x = select_kernels(x, self).normalize(x, self.moving_mean.value, self.moving_variance.value, *affine)
+        return select_kernels(x, self).apply(post_op, select_kernels(x, self).relu(x))
 
     def _update_statistics(self, result: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
         for moving, batch in ((self.moving_mean, mean), (self.moving_variance, variance)):
-            moving.assign(moving.value * MOMENTUM + ops.stop_gradient(batch) * (1 - MOMENTUM))
+            update_moving_average(moving, batch, MOMENTUM)
         return result
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
@@ -62,8 +66,10 @@ class Activate(keras.Layer):
     def activate(self, x: Tensor, post_op: PostOp, training: bool, last: bool = True) -> Sequence[Tensor]:
         """Returns the result of `post_op`, and the `x` to append to unless this is its `last` consumer."""
         if training:
-            return select_kernels().activate_in_training(x, self.scale.value, self.shift.value, post_op, last)
-        return select_kernels().activate(x, self.scale.value, self.shift.value, post_op), x
+            return select_kernels(x, self).activate_in_training(
+                x, self.scale.value, self.shift.value, post_op, last
+            )
+        return select_kernels(x, self).activate(x, self.scale.value, self.shift.value, post_op), x
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

@@ -17,6 +17,7 @@ from keras_densenet.layers import (
     Transition,
 )
 from keras_densenet.layers import walkthrough as walkthrough_layers
+from keras_densenet.layers.common import full_precision
 from keras_densenet.layers.dense import MAX_RATE
 from keras_densenet.models import pretrained
 from keras_densenet.utils.types import PathLike, Tensor
@@ -212,7 +213,7 @@ def DenseNet(
         labels = pretrained.imagenet_labels()
 
     if include_preprocessing:
-        x = ImagenetScaling(gray_as_rgb=True, dtype="float32", name="scaling")(x)
+        x = ImagenetScaling(gray_as_rgb=True, dtype=full_precision(), name="scaling")(x)
     x = input_stem(x, stem, config)
     stages = walkthrough_stages(x, config) if walkthrough else dense_stages(x, config)
     x = {f"stage{number}": maps for number, maps in enumerate(stages, start=1)} if pyramid else stages[-1]
@@ -225,7 +226,7 @@ def DenseNet(
             activation=classifier_activation,
             use_bias=not walkthrough,
             kernel_regularizer=config.regularizer(),
-            dtype="float32",
+            dtype=full_precision(),
             name="classifier",
         )(x)
 

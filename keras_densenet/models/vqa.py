@@ -15,6 +15,7 @@ from keras_densenet.layers import (
     QuestionFiLM,
     SubjectFiLM,
 )
+from keras_densenet.layers.common import full_precision
 from keras_densenet.layers.normalization import MOMENTUM
 from keras_densenet.models.densenet import (
     MAX_GROWTH_RATE,
@@ -175,6 +176,11 @@ def with_answer_head(
 ) -> keras.Model:
     check_integer("answers", answers, low=2)
     output = LabelledDense(
-        answers, labels, activation="softmax", kernel_regularizer=regularizer, dtype="float32", name="answers"
+        answers,
+        labels,
+        activation="softmax",
+        kernel_regularizer=regularizer,
+        dtype=full_precision(),
+        name="answers",
     )
     return keras.Model(inputs, output(hidden), name=name)

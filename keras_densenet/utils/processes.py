@@ -38,10 +38,14 @@ def child_process(
 
 
 def exit_with_parent() -> None:
-    """End this process when its standard input closes, which the parent's death causes."""
+    """End this process when the pipe on its standard input closes, which the parent's death causes."""
+    # On Windows, a pending read on standard input blocks any library that inspects it while loading.
+    pipe = os.dup(0)
+    with Path(os.devnull).open() as nothing:
+        os.dup2(nothing.fileno(), 0)
 
     def watch() -> None:
-        os.read(sys.stdin.fileno(), 1)
+        os.read(pipe, 1)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -6,7 +6,7 @@ from keras import ops
 from keras.random import SeedGenerator
 from numpy.testing import assert_allclose
 
-from keras_densenet.kernels import recompute, select_kernels
+from keras_densenet.kernels import BACKEND_KERNELS, recompute
 from keras_densenet.kernels.reference import Kernels, PostOp
 from tests.helpers import as_numpy, gradients
 
@@ -60,8 +60,8 @@ def test_outputs_and_gradients_equal_the_reference_form(monkeypatch, kernel, nam
         direction = ops.convert_to_tensor(np.random.default_rng(1).normal(size=values[0].shape), "float32")
         return values + gradients(lambda *tensors: ops.sum(outputs(*tensors)[0] * direction), arrays)
 
-    assert type(select_kernels()) is not Kernels
-    for fast, plain in zip(results(select_kernels()), results(Kernels()), strict=True):
+    assert type(BACKEND_KERNELS) is not Kernels
+    for fast, plain in zip(results(BACKEND_KERNELS), results(Kernels()), strict=True):
         assert_allclose(fast, plain, rtol=1e-4, atol=2e-5 * np.abs(plain).max())
 
 
@@ -69,8 +69,7 @@ def test_outputs_and_gradients_equal_the_reference_form(monkeypatch, kernel, nam
 def test_dropout_has_the_reference_forms_values_and_rate_and_independent_masks(rate):
     ones, seeds = ops.ones((8, 40, 40, 7)), SeedGenerator(0)
     first, second, plain = (
-        as_numpy(using.dropout(ones, rate, seeds))
-        for using in (select_kernels(), select_kernels(), Kernels())
+        as_numpy(using.dropout(ones, rate, seeds)) for using in (BACKEND_KERNELS, BACKEND_KERNELS, Kernels())
     )
     assert_allclose(np.unique(first), np.unique(plain), rtol=2e-4)
     assert_allclose((first == 0).mean(axis=(0, 1, 2)), rate, atol=0.02)
@@ -80,7 +79,7 @@ def test_dropout_has_the_reference_forms_values_and_rate_and_independent_masks(r
 
 def test_dropouts_gradient_uses_the_same_mask():
     def half_square(x):
-        return ops.sum(ops.square(select_kernels().dropout(x, 0.5, SeedGenerator(0)))) / 2
+        return ops.sum(ops.square(BACKEND_KERNELS.dropout(x, 0.5, SeedGenerator(0)))) / 2
 
     (found,) = gradients(half_square, [np.ones(SHAPE, "float32")])
     assert set(np.unique(found)) == {0, 4} and 0.45 < (found == 4).mean() < 0.55
@@ -88,7 +87,7 @@ def test_dropouts_gradient_uses_the_same_mask():
 
 def test_two_branches_may_append_to_one_concatenation():
     first, second, left, right = (np.full((2, 3, 3, 2), value, "float32") for value in range(4))
-    trunk = select_kernels().append(ops.convert_to_tensor(first), ops.convert_to_tensor(second), room=2)
-    branches = [select_kernels().append(trunk, ops.convert_to_tensor(new), room=0) for new in (left, right)]
+    trunk = BACKEND_KERNELS.append(ops.convert_to_tensor(first), ops.convert_to_tensor(second), room=2)
+    branches = [BACKEND_KERNELS.append(trunk, ops.convert_to_tensor(new), room=0) for new in (left, right)]
     for branch, new in zip(branches, (left, right), strict=True):
         assert_allclose(as_numpy(branch), np.concatenate([first, second, new], axis=-1))

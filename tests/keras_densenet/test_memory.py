@@ -40,5 +40,10 @@ def channels_in_memory(depth, **environment):
 def test_a_training_steps_memory_is_linear_in_depth():
     # These blocks end 40 and 136 channels wide. Their layers' inputs add up to 176 and 2,240 channels.
     shallow, deep = channels_in_memory(8), channels_in_memory(32)
-    print(shallow, deep)
     assert 136 < deep < 2240 and deep / shallow < 6
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.slow
+def test_without_recomputation_the_same_measure_is_quadratic():
+    assert channels_in_memory(32, KERAS_DENSENET_KERNELS="reference") > 2240
