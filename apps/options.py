@@ -47,6 +47,10 @@ DataFile = Annotated[
     Option(help="An .npz from `generate`, or the common generator's pickle, in place of new scenes."),
 ]
 
+Scaling = Annotated[
+    Literal["imagenet", "unit", "none"] | None,
+    Option(help="If the model does not scale pixels itself: preprocess_input, 0 to 1, or 0 to 255."),
+]
 Explain = Annotated[bool, Option("--explain", help="Draw a Grad-CAM heat map of the result.")]
 ExplainFolder = Annotated[Path | None, Option(help="The folder for heat maps. By default, new under runs/.")]
 

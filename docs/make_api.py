@@ -13,6 +13,7 @@ import tuning
 PAGE = Path(__file__).with_name("api.md")
 MODULES = {
     "kd": keras_densenet,
+    "kd.applications": keras_densenet.applications,
     "kd.training": keras_densenet.training,
     "soc": sort_of_clevr,
     "tuning": tuning,
@@ -29,7 +30,7 @@ classes in `photos/blue` and `photos/red`; and one scene, as `scenes` and as `sc
 def public_objects() -> Iterator[tuple[str, Any]]:
     for prefix, module in MODULES.items():
         for name in module.__all__:
-            if callable(value := getattr(module, name)):
+            if callable(value := getattr(module, name)) and not value.__module__.startswith("keras."):
                 yield f"{prefix}.{name}", value
 
 

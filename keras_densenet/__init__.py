@@ -1,6 +1,6 @@
 """DenseNets for Keras 3, the same on TensorFlow, JAX and torch."""
 
-from keras_densenet import layers, training
+from keras_densenet import applications, layers, training
 from keras_densenet.classifier.gradcam import grad_cam
 from keras_densenet.classifier.metrics import evaluate
 from keras_densenet.classifier.prediction import classify
@@ -19,6 +19,7 @@ from keras_densenet.models.densenet import (
     DenseNet201,
     DenseNet264,
 )
+from keras_densenet.models.freezing import freeze
 from keras_densenet.models.vqa import DilatedDenseNetVQA
 from keras_densenet.serving.exporter import export
 from keras_densenet.training.devices import all_devices
@@ -43,10 +44,12 @@ __all__ = [
     "RelationNetworkVQA",
     "WriteError",
     "all_devices",
+    "applications",
     "classify",
     "evaluate",
     "export",
     "finetune",
+    "freeze",
     "from_keras_applications",
     "grad_cam",
     "layers",

@@ -11,6 +11,7 @@ from PIL import Image
 from keras_densenet.classifier.gradcam import GradCam, draw_explanation
 from keras_densenet.data.images import read_image
 from keras_densenet.errors import InputError
+from keras_densenet.models.spec import spec_of
 from keras_densenet.utils.files import load_model
 from keras_densenet.utils.types import PathLike
 from sort_of_clevr.answers import answer_text
@@ -49,7 +50,7 @@ def ask(model: keras.Model, image: PathLike, question: str, explain: PathLike | 
     if explain is None:
         return reply
     heat, caption = (
-        GradCam(model)(inputs, [best])[0],
+        GradCam(model, spec_of(model)).heat_maps(inputs, [best])[0],
         f"{phrase(asked)}  {reply.answer} ({reply.probability:.1%})",
     )
     return reply._replace(explanation=str(draw_explanation(explain, Path(image).stem, pixels, heat, caption)))

@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras import ops
 
 from keras_densenet.errors import InputError, check_choice
-from keras_densenet.models.inspection import answers_questions
+from keras_densenet.models.spec import answers_questions
 from keras_densenet.utils.types import Tensor
 from sort_of_clevr.answers import ANSWERS
 from sort_of_clevr.questions import FAMILIES, NARROW, PER_FAMILY, SUBTYPES, WIDE, decode, families

@@ -14,7 +14,18 @@ from tests.helpers import ROOT
 pytestmark = pytest.mark.once
 
 ORDER = ["keras_densenet", "sort_of_clevr", "tuning", "apps"]
-FOLDERS = ["errors", "utils", "kernels", "layers", "data", "models", "training", "classifier", "serving"]
+FOLDERS = [
+    "errors",
+    "utils",
+    "kernels",
+    "layers",
+    "data",
+    "models",
+    "training",
+    "classifier",
+    "serving",
+    "applications",
+]
 SOURCES = {
     path.relative_to(ROOT).as_posix(): ast.parse(path.read_text("utf-8"))
     for package in ORDER
@@ -50,6 +61,7 @@ def test_imports_go_one_way_among_folders():
 
 def test_only_kernels_devices_and_export_name_a_backend():
     naming = {file for file in importing(r"(tensorflow|jax|torch)\b") if file.startswith("keras_densenet")}
+    naming.remove("keras_densenet/models/checkpoint_files.py")  # Only torch reads its own files.
     assert {file.split("/")[-2] for file in naming} == {"kernels", "devices", "serving"}
 
 

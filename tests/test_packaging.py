@@ -32,6 +32,7 @@ def test_the_wheel_built_from_the_sdist_holds_the_packages_and_their_data_alone(
     }
     sources = {path.relative_to(ROOT).as_posix() for name in PACKAGES for path in (ROOT / name).rglob("*.py")}
     markers = {f"{name}/py.typed" for name in PACKAGES - {"apps"}}
+    markers.add("keras_densenet/models/imagenet_synsets.txt")
     assert names == sources | markers | {
         "sort_of_clevr/best.keras",
         "keras_densenet/models/imagenet_labels.txt",

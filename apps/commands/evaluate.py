@@ -29,6 +29,10 @@ def evaluate(
     seed: Annotated[
         int | None, Option(help="The seed of the scenes. A run's own repeats its metrics.json.")
     ] = None,
+    scaling: options.Scaling = None,
+    positive: Annotated[
+        str | None, Option(help="For a model with one unit, the class that it says yes to.")
+    ] = None,
     as_json: options.AsJson = False,
     label_column: options.LabelColumns = None,
     label_separator: options.LabelSeparator = None,
@@ -39,21 +43,28 @@ def evaluate(
         raise BadParameter("--seed is for generated scenes, so it does not go with --data.")
     with running(needs_tensorflow=False):
         import keras_densenet as kd
-        from keras_densenet.models.inspection import is_classifier
+
+        pass
+        from keras_densenet.models.spec import answers_questions
         from keras_densenet.utils.files import load_model
 
         loaded = load_model(model) if model else None
-        if loaded and is_classifier(loaded):
+        if loaded and not answers_questions(loaded):
             if data is None:
                 raise kd.InputError(
                     f"{model} is a classifier. Give --data, a folder or a CSV file of images."
                 )
             scores = kd.evaluate(
-                loaded, data, split, kd.Columns(label_column or (), label_separator, image_folder)
+                loaded,
+                data,
+                split,
+                kd.Columns(label_column or (), label_separator, image_folder),
+                scaling=scaling,
+                positive=positive,
             )
             show, split_name = show_class_scores, scores["split"]
-        elif label_column or label_separator or image_folder:
-            raise BadParameter("The options for reading a CSV file are for a classifier.")
+        elif label_column or label_separator or image_folder or scaling or positive:
+            raise BadParameter("--scaling, --positive and the options for a CSV file are for a classifier.")
         else:
             scores = _on_scenes(loaded, data, split or "test", seed)
             show, split_name = show_accuracy, split or "test"

@@ -17,6 +17,7 @@ def export(
     format: Annotated[
         Literal["saved_model", "onnx", "litert"] | None, Option(help="The format. By default, the first.")
     ] = None,
+    scaling: options.Scaling = None,
 ) -> None:
     """Export a model for serving, and check the export."""
     with running(needs_tensorflow=False):
@@ -25,5 +26,5 @@ def export(
 
         source = load_model(model)
         with native_output_silenced():
-            difference = kd.export(source, out, **given(format=format))
+            difference = kd.export(source, out, **given(format=format), scaling=scaling)
         say(f"Wrote {out}. Its outputs are within {difference:.1e} of the model's.")

@@ -10,87 +10,104 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_densenet.errors import InputError, check_integer
+from keras_densenet.errors import InputError
 from keras_densenet.kernels import BACKEND_KERNELS
-from keras_densenet.layers import Activate
-from keras_densenet.models import inspection
-from keras_densenet.utils.keras_internals import latest_call
+from keras_densenet.models.graphs import last_feature_layer, operations_of, replay
+from keras_densenet.models.spec import ModelSpec, answers_questions, classifier_spec, spec_of
 from keras_densenet.utils.plots import figure_at
 from keras_densenet.utils.types import PathLike, Tensor
 
 
-class GradCam:
-    """Splits a model at its last feature map, even where that lies in a nested model."""
+class GradCam(keras.Model):
+    """Computes heat maps for a model. It is a model itself, so that `predict_on_batch` compiles it."""
 
-    def __init__(self, model: keras.Model) -> None:
-        if not inspection.answers_questions(model):
-            inspection.check_classifier(model)
-        self._model, flat = model, _flattened(model)
-        last = [layer for layer in flat.layers if layer.name == "features" or isinstance(layer, Activate)][-1]
-        maps = latest_call(last)[1]
-        scores, self._kernel = flat.outputs[0], None
-        if not inspection.returns_logits(flat):
-            # Grad-CAM follows a score from before the softmax, whose gradient does not vanish.
-            scores = latest_call(flat.layers[-1])[0]
-            self._kernel = getattr(flat.layers[-1], "kernel", None)
-        self._asks = inspection.answers_questions(model)
-        self._front = keras.Model(flat.input, maps)
-        self._head = keras.Model([maps, flat.input["questions"]] if self._asks else maps, scores)
+    def __init__(self, model: keras.Model, spec: ModelSpec) -> None:
+        if spec.backbones > 1:
+            raise InputError(
+                f"The model {model.name!r} has {spec.backbones} backbones, and Grad-CAM explains one feature "
+                "map. Explain a model with one of them."
+            )
+        super().__init__()
+        self.model, self.spec, self.built = model, spec, True
+        operations = list(operations_of(model))
+        self._features = id(last_feature_layer(operations))
+        self._head = id([each for each in operations if hasattr(each, "kernel")][-1])
 
-    def __call__(self, inputs: dict[str, np.ndarray], indices: Sequence[int]) -> np.ndarray:
-        inputs = {name: np.asarray(array, "float32") for name, array in inputs.items()}
-        maps = inspection.call_on_pixels(self._front.predict_on_batch, self._model, inputs)
-        chosen = np.eye(self._model.outputs[0].shape[-1], dtype="float32")[list(indices)]
-        direction = chosen if self._kernel is None else chosen @ ops.convert_to_numpy(self._kernel).T
-
-        def score(maps: Tensor) -> Tensor:
-            given = [maps, ops.convert_to_tensor(inputs["questions"])] if self._asks else maps
-            scores = ops.reshape(ops.cast(self._head(given, training=False), "float32"), direction.shape)
-            return ops.sum(ops.multiply(scores, direction))
-
-        maps = np.asarray(maps, "float32")
-        gradient = ops.convert_to_numpy(BACKEND_KERNELS.gradient(score, ops.convert_to_tensor(maps)))
-        heat = (gradient.mean(axis=(1, 2), keepdims=True) * maps).sum(axis=-1)
-        # Of an image's several passes through the stages, only the one that was read has a gradient.
+    def heat_maps(self, inputs: dict[str, np.ndarray], indices: Sequence[int]) -> np.ndarray:
+        """For an "image" in 0–255 and perhaps "questions", a map for each image's index into the labels."""
+        chosen = np.eye(len(self.spec.labels), dtype="float32")[list(indices)]
+        # A single logit counts for yes, and against no.
+        direction = chosen[:, 1:] - chosen[:, :1] if self.spec.output == "binary" else chosen
+        arrays = {name: np.asarray(array, "float32") for name, array in inputs.items()}
+        heat = self.predict_on_batch({"inputs": arrays, "direction": direction})
+        # With several runs of the stages for an image, only the one that was read has a gradient.
         heat = np.maximum(heat.reshape(len(chosen), -1, *heat.shape[1:]).sum(axis=1), 0)
         return heat / np.maximum(heat.max(axis=(1, 2), keepdims=True), np.finfo("float32").tiny)
 
+    def call(self, batch: dict[str, Any]) -> Tensor:
+        inputs, results, count = self.spec.model_inputs(batch["inputs"]), [], 0
+
+        def record(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
+            nonlocal count
+            results.append(operation(*args, **kwargs))
+            count = len(results) if id(operation) == self._features else count
+            return results[-1]
+
+        def score(maps: Tensor) -> Tensor:
+            known, logits = [maps, *reversed(results[: count - 1])], []
+
+            def resume(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
+                if id(operation) == self._head and isinstance(operation, keras.layers.Dense):
+                    # The gradient vanishes behind a softmax or sigmoid, so the score is from before it.
+                    logits.append(
+                        ops.matmul(ops.cast(args[0], "float32"), ops.cast(operation.kernel, "float32"))
+                    )
+                return known.pop() if known else operation(*args, **kwargs)
+
+            output = keras.tree.flatten(replay(self.model, inputs, resume))[0]
+            scores = logits[-1] if logits and logits[-1].shape[-1] == output.shape[-1] else output
+            return ops.sum(
+                ops.reshape(ops.cast(scores, "float32"), ops.shape(batch["direction"])) * batch["direction"]
+            )
+
+        replay(self.model, inputs, record)
+        maps = ops.cast(results[count - 1], "float32")
+        gradient = BACKEND_KERNELS.gradient(score, maps)
+        return ops.sum(ops.mean(gradient, axis=(1, 2), keepdims=True) * maps, axis=-1)
+
 
 def grad_cam(
-    model: keras.Model, images: np.ndarray, index: int | None = None, *, questions: np.ndarray | None = None
+    model: keras.Model,
+    images: np.ndarray,
+    index: int | str | None = None,
+    *,
+    questions: np.ndarray | None = None,
+    label: str | None = None,
+    scaling: str | None = None,
 ) -> np.ndarray:
-    """A map (B, h, w) for each image in 0–255, from 0 to 1, at the size of the last feature map.
+    """A heat map (B, h, w) for each image in 0–255, from 0 to 1, at the size of the last feature map.
 
-    >>> kd.grad_cam(model, np.zeros((1, 32, 32, 3))).shape
+    >>> kd.grad_cam(model, np.zeros((1, 32, 32, 3)), label="red").shape
     (1, 8, 8)
 
     Args:
-        index: the class or answer to explain; by default, each image's most likely one.
-        questions: for a model that answers questions, one an image, (B, question_size).
+        index, label: the class or answer to explain; by default, each image's most likely one. A model
+            with one unit has two: 0 for no, and 1 for yes.
+        questions: for a model that answers questions, one for each image, (B, question_size).
+        scaling: as for `classify`.
     """
-    explain = GradCam(model)
-    if inspection.answers_questions(model) == (questions is None):
+    spec = spec_of(model, scaling) if answers_questions(model) else classifier_spec(model, scaling)
+    explainer, inputs = GradCam(model, spec), {"image": np.asarray(images, "float32")}
+    if (spec.output == "answers") == (questions is None):
         raise InputError(
             "Give one question an image to a model that answers questions, and none to a classifier."
         )
-    inputs = {"image": np.asarray(images, "float32")}
     if questions is not None:
         inputs["questions"] = np.asarray(questions, "float32").reshape(len(images), 1, -1)
-    if index is None:
-        scores = inspection.call_on_pixels(model.predict_on_batch, model, inputs)
-        return explain(inputs, scores.argmax(axis=-1).ravel())
-    check_integer("index", index, 0, model.outputs[0].shape[-1] - 1)
-    return explain(inputs, [index] * len(images))
-
-
-def _flattened(model: keras.Model) -> keras.Model:
-    """A model with the same layers, in which nested models are inlined."""
-
-    def inline(layer: Any, *args: Any, **kwargs: Any) -> Any:
-        return layer.call(*args) if isinstance(layer, keras.Model) else layer(*args, **kwargs)
-
-    flat = keras.models.clone_model(inspection.as_functional(model), None, lambda layer: layer, inline)
-    return _flattened(flat) if any(isinstance(layer, keras.Model) for layer in flat.layers) else flat
+    if (wanted := index if label is None else label) is not None:
+        return explainer.heat_maps(inputs, [spec.index_of(wanted)] * len(images))
+    scores = ops.convert_to_numpy(spec.probabilities(model.predict_on_batch(spec.model_inputs(inputs))))
+    return explainer.heat_maps(inputs, scores.argmax(axis=-1).ravel())
 
 
 def draw_explanation(folder: PathLike, name: str, pixels: np.ndarray, heat: np.ndarray, caption: str) -> Path:
@@ -98,11 +115,16 @@ def draw_explanation(folder: PathLike, name: str, pixels: np.ndarray, heat: np.n
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
     path = next(path for each in names if not os.path.lexists(path := Path(folder, f"{each}.png")))
     height, width = pixels.shape[:2]
-    with figure_at(path, 7, 0.5 + 3.4 * height / width) as figure:
+    with figure_at(path, 7.8, 0.5 + 3.4 * height / width) as figure:
         for axes in (panels := figure.subplots(1, 2)):
             axes.imshow(np.broadcast_to(pixels, (height, width, 3)).astype("uint8"))
             axes.set(xticks=[], yticks=[])
         extent = panels[1].images[0].get_extent()
-        panels[1].imshow(heat, "inferno", alpha=0.6, vmin=0, vmax=1, extent=extent, interpolation="bicubic")
-        figure.suptitle(caption, fontsize=10, wrap=True)
+        shown = panels[1].imshow(
+            heat, "inferno", alpha=0.6, vmin=0, vmax=1, extent=extent, interpolation="bicubic"
+        )
+        figure.colorbar(shown, ax=panels, shrink=0.8, label="support, relative to the strongest")
+        figure.suptitle(
+            caption if heat.any() else f"{caption}: no region supports it", fontsize=10, wrap=True
+        )
     return path

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -14,14 +15,21 @@ from keras_densenet.data.folders import read_labelled_images
 from keras_densenet.data.images import raise_unreadable
 from keras_densenet.data.tables import Columns
 from keras_densenet.errors import InputError
-from keras_densenet.models import inspection
+from keras_densenet.models.spec import ModelSpec, classifier_spec, spec_of
 from keras_densenet.utils.types import PathLike, Tensor
 
 THRESHOLD = 0.5
+NO_AND_YES = {("0", "1"), ("no", "yes"), ("false", "true"), ("negative", "positive")}
 
 
 def evaluate(
-    model: keras.Model, data: PathLike, split: str | None = None, columns: Columns | None = None
+    model: keras.Model,
+    data: PathLike,
+    split: str | None = None,
+    columns: Columns | None = None,
+    *,
+    scaling: str | None = None,
+    positive: str | None = None,
 ) -> dict[str, Any]:
     """Score a classifier on a folder or a CSV file, whose classes it must know by name.
 
@@ -30,38 +38,62 @@ def evaluate(
 
     Args:
         split: one of the data's own; by default "test", or else "validation", or else all its images.
+        scaling: as for `classify`.
+        positive: for a model with one unit, the class that it says yes to, where the names leave that open.
     """
-    inspection.check_classifier(model)
+    spec = classifier_spec(model, scaling)
     dataset = read_labelled_images(data, columns)
     split = split or next(name for name in ("test", "validation", "train") if name in dataset.splits)
     if split not in dataset.splits:
         raise InputError(f"{data} has no {split} split.")
-    if dataset.multi_label and not inspection.is_multi_label(model):
+    if dataset.multi_label and spec.output != "labels":
         raise InputError(
             f"{data} has images with several labels or none, and the model gives each exactly one."
         )
     examples = dataset.splits[split]
-    check_known(examples, inspection.labels_of(model), f"The images of {data}", "no output in the model")
-    return {"split": split if len(dataset.splits) > 1 else "all", **score(model, *predict(model, examples))}
+    if spec.output == "binary":
+        spec = replace(spec, labels=_binary_labels(spec, examples, positive))
+    check_known(examples, spec.labels, f"The images of {data}", "no output in the model")
+    return {
+        "split": split if len(dataset.splits) > 1 else "all",
+        **score(spec, *predict(model, spec, examples)),
+    }
 
 
-def predict(model: keras.Model, examples: Sequence[Example]) -> tuple[np.ndarray, np.ndarray]:
+def _binary_labels(spec: ModelSpec, examples: Sequence[Example], positive: str | None) -> tuple[str, ...]:
+    """The data's names for a yes-or-no model's two answers."""
+    found = sorted({label for example in examples for label in example.labels})
+    if positive is None and (set(found) <= set(spec.labels) or len(found) > 2):
+        return spec.labels
+    yes = [name for name in found if name == (positive or spec.labels[1])]
+    if positive is None and tuple(name.casefold() for name in found) in NO_AND_YES:
+        yes = found[1:]
+    if not yes:
+        raise InputError(
+            f"The model says yes or no. Name the class that yes means with --positive: {' or '.join(found)}."
+        )
+    return next((name for name in found if name not in yes), spec.labels[0]), yes[0]
+
+
+def predict(
+    model: keras.Model, spec: ModelSpec, examples: Sequence[Example]
+) -> tuple[np.ndarray, np.ndarray]:
     """The 0/1 targets and the model's probabilities, a row for each example."""
     rows, faults = [], []
-    for pixels, row in probabilities(model, [example.path for example in examples]):
+    for pixels, row in probabilities(model, spec, [example.path for example in examples]):
         rows.append(row)
         if isinstance(pixels, InputError):
             faults.append(str(pixels))
     raise_unreadable(faults)
-    places = {name: place for place, name in enumerate(inspection.labels_of(model))}
+    places = {name: place for place, name in enumerate(spec.labels)}
     return targets_of(examples, places), np.stack(rows)
 
 
-def score(model: keras.Model, targets: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+def score(spec: ModelSpec, targets: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
     """Overall and per-class scores. An undefined one, such as the recall of an absent class, is None."""
     from sklearn import metrics  # Slow to import.
 
-    classes, truth, multi_label = inspection.labels_of(model), targets == 1, inspection.is_multi_label(model)
+    classes, truth, multi_label = spec.labels, targets == 1, spec.output == "labels"
     said = (
         predicted >= THRESHOLD
         if multi_label
@@ -134,9 +166,10 @@ class Objective:
 
     def validate(self, model: keras.Model) -> dict[str, float]:
         """Keras's metrics have no mean recall, and their AUC counts a label without images as 0."""
-        targets, predicted = predict(model, self._dataset.splits["validation"])
+        spec = spec_of(model)
+        targets, predicted = predict(model, spec, self._dataset.splits["validation"])
         loss = float(ops.mean(self.loss(*map(ops.convert_to_tensor, (targets, predicted)))))
-        scores = score(model, targets, predicted)
+        scores = score(spec, targets, predicted)
         # Where no label is both present and absent, an AUC is chance.
         return {"loss": loss, "mean_auc": 0.5} | {
             name: value for name, value in scores.items() if isinstance(value, float)

@@ -10,9 +10,9 @@ import numpy as np
 
 from keras_densenet.classifier.gradcam import GradCam, draw_explanation
 from keras_densenet.data.folders import images_in
-from keras_densenet.data.images import read_pixels
+from keras_densenet.data.resizing import read_pixels
 from keras_densenet.errors import InputError, check_integer
-from keras_densenet.models import inspection
+from keras_densenet.models.spec import ModelSpec, classifier_spec
 from keras_densenet.utils.prefetch import prefetch_map
 from keras_densenet.utils.types import PathLike
 
@@ -39,7 +39,13 @@ class Classification:
 
 
 def classify(
-    model: keras.Model, paths: PathLike | Iterable[PathLike], top: int = 5, explain: PathLike | None = None
+    model: keras.Model,
+    paths: PathLike | Iterable[PathLike],
+    top: int = 5,
+    explain: PathLike | None = None,
+    *,
+    scaling: str | None = None,
+    label: str | None = None,
 ) -> Iterator[Classification]:
     """Classify image files, and the images below folders, in order. A bad file does not stop the others.
 
@@ -48,25 +54,33 @@ def classify(
     photos/red/0.png 2
 
     Args:
-        explain: a folder that gets, for each image, a Grad-CAM heat map of its first label.
+        explain: a folder that gets a Grad-CAM heat map for each image.
+        scaling: for a model that does not scale its own input, what it was trained on: "imagenet" for
+            `preprocess_input`, "unit" for 0–1, or "none" for 0–255.
+        label: the label that the heat maps explain; by default, each image's first.
     """
-    inspection.check_classifier(model)
     check_integer("top", top)
-    labels, files = inspection.labels_of(model), _files(paths)
-    grad_cam = GradCam(model) if explain else None
-    for path, (pixels, row) in zip(files, probabilities(model, files), strict=True):
+    spec, files = classifier_spec(model, scaling), _files(paths)
+    wanted = None if label is None else spec.index_of(label)
+    explainer = GradCam(model, spec) if explain else None
+
+    def classified(path: PathLike, pixels: np.ndarray | InputError, row: np.ndarray) -> Classification:
         if isinstance(pixels, InputError):
-            yield Classification(str(path), error=str(pixels))
-            continue
+            return Classification(str(path), error=str(pixels))
         best = np.argsort(-row, kind="stable")[:top].tolist()
         result = Classification(
-            str(path), [Prediction(index, labels[index], float(row[index])) for index in best]
+            str(path), [Prediction(each, spec.labels[each], float(row[each])) for each in best]
         )
-        if explain and grad_cam:
-            heat = grad_cam({"image": pixels[None]}, best[:1])[0]
-            caption = f"{labels[best[0]]} ({row[best[0]]:.1%})"
+        if explain and explainer:
+            index = best[0] if wanted is None else wanted
+            heat = explainer.heat_maps({"image": pixels[None]}, [index])[0]
+            caption = f"{spec.labels[index]} ({row[index]:.1%})"
             result.explanation = str(draw_explanation(explain, Path(path).stem, pixels, heat, caption))
-        yield result
+        return result
+
+    return (
+        classified(path, *each) for path, each in zip(files, probabilities(model, spec, files), strict=True)
+    )
 
 
 def _files(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
@@ -78,16 +92,16 @@ def _files(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
 
 
 def probabilities(
-    model: keras.Model, files: Sequence[PathLike]
+    model: keras.Model, spec: ModelSpec, files: Sequence[PathLike]
 ) -> Iterator[tuple[np.ndarray | InputError, np.ndarray]]:
     """For each file, its pixels or the reason why it has none, and the model's probabilities."""
-    shape = inspection.image_shape(model)
+    shape = spec.image.shape
     if shape[2] not in (1, 3):
         raise InputError(f"The model takes {shape[2]} channels, and image files give 1 or 3.")
 
     def read(path: PathLike) -> np.ndarray | InputError:
         try:
-            return read_pixels(path, shape)
+            return read_pixels(path, spec.image)
         except InputError as error:
             return error
 
@@ -97,7 +111,6 @@ def probabilities(
     while chunk := list(islice(images, size)):
         for slot, pixels in enumerate(chunk):
             batch[slot] = 0 if isinstance(pixels, InputError) else pixels
-        scores = inspection.call_on_pixels(model.predict_on_batch, model, {"image": batch})
-        if inspection.returns_logits(model):
-            scores = keras.ops.convert_to_numpy(keras.ops.softmax(scores))
+        outputs = model.predict_on_batch(spec.model_inputs({"image": batch})).astype("float32")
+        scores = keras.ops.convert_to_numpy(spec.probabilities(outputs))
         yield from zip(chunk, scores, strict=False)

@@ -17,6 +17,7 @@ from keras_densenet.data.tables import Columns
 from keras_densenet.errors import InputError
 from keras_densenet.layers import LabelledDense
 from keras_densenet.models.densenet import DenseNet
+from keras_densenet.models.spec import spec_of
 from keras_densenet.training import Phase, Task, run
 from keras_densenet.training.devices import ONE_DEVICE, Devices
 from keras_densenet.training.optimizers import decaying_kernels_only, warmup_cosine
@@ -108,9 +109,11 @@ class ClassifierTask(Task):
         return self._objective.validate(model)
 
     def report(self, model: keras.Model, folder: Path) -> dict[str, Any]:
-        splits = self.dataset.splits
+        splits, spec = self.dataset.splits, spec_of(model)
         scored = [split for split in ("validation", "test") if split in splits]
-        scores: dict[str, Any] = {split: score(model, *predict(model, splits[split])) for split in scored}
+        scores: dict[str, Any] = {
+            split: score(spec, *predict(model, spec, splits[split])) for split in scored
+        }
         draw_confusion(folder / "confusion.png", scores[scored[-1]], f"The {scored[-1]} images")
         return scores | {
             "labels": self.dataset.classes,

@@ -13,7 +13,7 @@ from keras_densenet.utils.prefetch import prefetch_map
 from keras_densenet.utils.types import PathLike
 
 MAX_PIXELS = 150_000_000
-CROP_FRACTION = 0.875
+BIT_DEPTHS = (8, 10, 12, 14, 16)
 # A reduced decoding keeps this many times the pixels needed along a side, and never fewer than these.
 DRAFT_MARGIN, SMALLEST_DRAFT = 3, 512
 # Pillow hands some other formats, such as EPS, to outside programs.
@@ -21,12 +21,6 @@ FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "AVIF")
 # A file with one of these is meant as an image, so a fault in it is reported and not passed over.
 SUFFIXES = {suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS}
 SUFFIXES |= {".heic", ".heif", ".jxl", ".dcm"}
-
-
-def read_pixels(path: PathLike, shape: tuple[int, ...]) -> np.ndarray:
-    """A file's `centre_crop` as uint8, of the shape (height, width, 1 or 3)."""
-    image = centre_crop(read_image(path, max(shape[:2])), *shape[:2])
-    return np.atleast_3d(np.asarray(image.convert("L") if shape[2] == 1 else image))
 
 
 def read_image(path: PathLike, needed_side: int | None = None) -> Image.Image:
@@ -58,23 +52,14 @@ def read_image(path: PathLike, needed_side: int | None = None) -> Image.Image:
 def _as_rgb(image: Image.Image) -> Image.Image:
     if (image.mode.startswith("I") and image.format != "TIFF") or image.mode.startswith("I;16"):
         # Pillow would clip 16-bit values at 255.
-        image = Image.fromarray(np.rint(np.asarray(image, "float32") / 257).astype("uint8"))
+        values = np.asarray(image)
+        bits = next(each for each in BIT_DEPTHS if values.max() < 2**each)
+        image = Image.fromarray((values >> (bits - 8)).astype("uint8"))
     elif image.mode in ("I", "F"):
         raise ValueError("32-bit pixels have no fixed range, so save it with 8 or 16 bits")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
-
-
-def centre_crop(image: Image.Image, height: int, width: int) -> Image.Image:
-    """ImageNet's evaluation crop: for 224, a bicubic resize to 256, then the centre."""
-    scale = max(int(height / CROP_FRACTION) / image.height, int(width / CROP_FRACTION) / image.width)
-    full_width, full_height = (int(side * scale + 1e-6) for side in image.size)
-    left, top = round((full_width - width) / 2), round((full_height - height) / 2)
-    # Resizing only the part that is kept makes a panorama cost no more than a square.
-    x_step, y_step = image.width / full_width, image.height / full_height
-    box = (left * x_step, top * y_step, (left + width) * x_step, (top + height) * y_step)
-    return image.resize((width, height), Image.Resampling.BICUBIC, box)
 
 
 def check_readable(paths: Sequence[Path], smallest: int) -> None:

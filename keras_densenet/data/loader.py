@@ -10,7 +10,8 @@ import numpy as np
 from PIL import Image
 
 from keras_densenet.data.dataset import Example, targets_of
-from keras_densenet.data.images import read_image, read_pixels
+from keras_densenet.data.images import read_image
+from keras_densenet.data.resizing import ImageSpec, read_pixels
 from keras_densenet.utils.prefetch import prefetch_map
 
 Batch: TypeAlias = tuple[np.ndarray, np.ndarray]
@@ -87,7 +88,9 @@ class ImageLoader:
     def _pixels(self, index: int, epoch: int, place: int) -> np.ndarray:
         settings = self._settings
         if not settings.augment:
-            return read_pixels(self._examples[index].path, (settings.image_size, settings.image_size, 3))
+            return read_pixels(
+                self._examples[index].path, ImageSpec((settings.image_size, settings.image_size, 3))
+            )
         random = np.random.default_rng([settings.seed, epoch, place + 1])
         image = read_image(self._examples[index].path, settings.image_size)
         pixels = np.asarray(random_crop(image, settings.image_size, random))

@@ -117,7 +117,7 @@ class Kernels:
         return nullcontext()
 
     def report_if(self, condition: Tensor, message: str, x: Tensor, fatal: bool) -> Tensor:
-        """Raise or warn when a scalar `condition` is true at run time. Returns `x`, which must then be used."""
+        """Raise or warn if the scalar `condition` is true at run time. Use the returned `x`."""
         if condition:
             report(message, fatal)
         return x

@@ -79,7 +79,7 @@ class Concatenation(torch.Tensor):
 
 
 def for_reading(x: Tensor) -> Tensor:
-    """The plain tensor behind `x`, without a copy. If there is a copy, it may have been edited, and counts."""
+    """The plain tensor behind `x`, without a copy. An existing copy counts, since it may be edited."""
     if not isinstance(x, Concatenation):
         return x
     return x.shared if x.private is None else x.private

@@ -1,7 +1,8 @@
 """The custom layers. Their registered names, configurations and weight order are stored data."""
 
 from keras_densenet.layers.dense import DenseLayer, Transition
-from keras_densenet.layers.inputs import AppendCoordinates, ImagenetScaling
+from keras_densenet.layers.fused import FusedDenseLayer
+from keras_densenet.layers.inputs import AppendCoordinates, CheckedRescaling, ImagenetScaling
 from keras_densenet.layers.normalization import Activate, NormalizeActivate, Standardize
 from keras_densenet.layers.output import LabelledDense
 from keras_densenet.layers.question import (
@@ -15,8 +16,10 @@ from keras_densenet.layers.question import (
 __all__ = [
     "Activate",
     "AppendCoordinates",
+    "CheckedRescaling",
     "DenseLayer",
     "FeaturesPerQuestion",
+    "FusedDenseLayer",
     "ImagenetScaling",
     "LabelledDense",
     "NormalizeActivate",

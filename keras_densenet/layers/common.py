@@ -5,6 +5,7 @@ Initial weights are made in NumPy, since JAX would compile a program for each of
 
 import math
 import random
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -38,3 +39,23 @@ def he_uniform(shape: tuple[int, ...], dtype: str) -> np.ndarray:
 def full_precision() -> str:
     """The dtype for a model's first and last layer: float32 under mixed or half precision."""
     return "float64" if keras.config.dtype_policy().name == "float64" else "float32"
+
+
+class PartlyFrozen(keras.Layer):
+    """A layer whose parts can be frozen separately. Keras itself saves only one flag for a whole layer."""
+
+    def __init__(self, frozen_parts: Sequence[str] = (), **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._frozen_parts = tuple(frozen_parts)
+
+    def parts(self) -> dict[str, Any]:
+        """The weights and sublayers that exist so far, by name."""
+        raise NotImplementedError
+
+    def restore_frozen_parts(self) -> None:
+        for name in self.parts().keys() & self._frozen_parts:
+            self.parts()[name].trainable = False
+
+    def get_config(self) -> dict[str, Any]:
+        frozen = [name for name, part in self.parts().items() if self.trainable and not part.trainable]
+        return super().get_config() | {"frozen_parts": frozen if self.built else list(self._frozen_parts)}

@@ -57,6 +57,7 @@ class Composite(Activate):
             regularizer=keras.regularizers.L2(self.l2) if self.l2 else None,
         )
         self.standardize.build((*input_shape[:-1], self.filters))
+        self.restore_frozen_parts()
 
     def convolution(self, x: Tensor) -> PostOp:
         kernel, rate = trim_kernel(self.kernel.value, self.dilation_rate, tuple(x.shape[1:3]))
@@ -102,6 +103,10 @@ class DenseLayer(Composite):
             self.bottleneck.build(input_shape)
             input_shape = (*input_shape[:-1], self.bottleneck_filters)
         super().build(input_shape)
+
+    def parts(self) -> dict[str, Any]:
+        inner = self.bottleneck.parts() if self.bottleneck_filters else {}
+        return {f"bottleneck.{name}": part for name, part in inner.items()} | super().parts()
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         return self.append(*self.convolve(x, training), training)

@@ -11,7 +11,7 @@ from keras import ops
 
 from keras_densenet.kernels import select_kernels
 from keras_densenet.kernels.reference import PostOp
-from keras_densenet.layers.common import channel_weight, register, sublayer_options
+from keras_densenet.layers.common import PartlyFrozen, channel_weight, register, sublayer_options
 from keras_densenet.utils.types import Shape, Tensor
 
 MOMENTUM = 0.9
@@ -53,12 +53,17 @@ class Standardize(keras.Layer):
 
 
 @register
-class Activate(keras.Layer):
+class Activate(PartlyFrozen):
     """A learned scale and shift for each channel of a standardised map, then ReLU."""
 
     def build(self, input_shape: Shape) -> None:
         self.scale = channel_weight(self, "scale", input_shape[-1], 1)
         self.shift = channel_weight(self, "shift", input_shape[-1], 0)
+        self.restore_frozen_parts()
+
+    def parts(self) -> dict[str, Any]:
+        names = ("scale", "shift", "kernel", "standardize")
+        return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         return self.activate(x, PostOp("identity"), training)[0]

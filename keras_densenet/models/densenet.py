@@ -19,10 +19,11 @@ from keras_densenet.layers import (
 from keras_densenet.layers import walkthrough as walkthrough_layers
 from keras_densenet.layers.common import full_precision
 from keras_densenet.layers.dense import MAX_RATE
-from keras_densenet.models import pretrained
+from keras_densenet.models.pretrained import Weights, open_weights
 from keras_densenet.utils.types import PathLike, Tensor
 
 DEFAULT_IMAGE_SIZE = 224
+IMAGENET_CLASSES = 1000
 MAX_GROWTH_RATE = 1024
 MAX_DEPTH = 512
 POOLINGS = {"avg": keras.layers.GlobalAveragePooling2D, "max": keras.layers.GlobalMaxPooling2D}
@@ -162,7 +163,7 @@ def DenseNet(
     input_tensor: Tensor = None,
     input_shape: Sequence[int | None] | None = None,
     pooling: str | None = None,
-    classes: int = 1000,
+    classes: int | None = None,
     classifier_activation: str | None = "softmax",
     include_preprocessing: bool = True,
     labels: Sequence[str] | None = None,
@@ -189,8 +190,10 @@ def DenseNet(
             32, the last transitions keep their size and later kernels are dilated to match.
         pyramid: without the top, return each stage's feature map, as "stage1", "stage2" and so on.
         weights: None, "imagenet", a Hugging Face name such as "timm/densenet121.ra_in1k", a
-            .safetensors file with timm's keys, or a .weights.h5 or .keras file of this model. If timm's
-            weights have other `classes`, the classifier is newly initialised.
+            .safetensors or .pth file from timm or torchvision, or an .h5 or .keras file from this model
+            or from `keras.applications`.
+        classes: by default the number that the weights have, or 1,000. With another number, the
+            classifier is newly initialised. One class is a yes-or-no classifier, with a sigmoid.
         pooling: without the top, None for the last feature map, "avg" or "max".
         include_preprocessing: take RGB in 0–255. If false, take what
             `keras.applications.densenet.preprocess_input` returns.
@@ -201,29 +204,35 @@ def DenseNet(
     )
     check_choice("stem", stem, ("imagenet", "small"))
     check_choice("pooling", pooling, (None, *POOLINGS))
-    check_integer("classes", classes)
+    if classes is not None:
+        check_integer("classes", classes)
     strides = [(4 if stem == "imagenet" else 1) * 2**stage for stage in range(len(blocks))]
     check_choice("output_stride", output_stride, (None, *strides))
     config = replace(config, downsamplings=strides.index(output_stride or strides[-1]))
     if pyramid and (include_top or pooling):
         raise InputError("pyramid=True returns feature maps, so it needs include_top=False and no pooling.")
-    inputs, x = image_input(input_tensor, input_shape, include_top, smallest=strides[-1])
-    weights_file = None if weights is None else pretrained.locate(weights, _imagenet_weights(config))
-    if weights_file and labels is None and classes == 1000 and pretrained.has_imagenet_head(weights_file):
-        labels = pretrained.imagenet_labels()
+    source = None if weights is None else open_weights(weights, blocks, imagenet_weights(blocks, growth_rate))
+    if include_top:
+        classes, labels = _head_of(source, classes, labels)
+    inputs, x = image_input(input_tensor, input_shape, include_top, strides[-1], source)
 
     if include_preprocessing:
-        x = ImagenetScaling(gray_as_rgb=True, dtype=full_precision(), name="scaling")(x)
+        options = {"gray_as_rgb": not source or source.channels != 1, **(source.scaling if source else {})}
+        x = ImagenetScaling(**options, dtype=full_precision(), name="scaling")(x)
+    elif source:
+        source.warn_if_not_imagenet_scaling()
     x = input_stem(x, stem, config)
     stages = walkthrough_stages(x, config) if walkthrough else dense_stages(x, config)
     x = {f"stage{number}": maps for number, maps in enumerate(stages, start=1)} if pyramid else stages[-1]
     if include_top or pooling:
         x = POOLINGS["avg" if include_top else str(pooling)](name="pool")(x)
-    if include_top:
+    if include_top and classes:
         x = LabelledDense(
             classes,
             labels,
-            activation=classifier_activation,
+            activation="sigmoid"
+            if (classes, classifier_activation) == (1, "softmax")
+            else classifier_activation,
             use_bias=not walkthrough,
             kernel_regularizer=config.regularizer(),
             dtype=full_precision(),
@@ -231,20 +240,33 @@ def DenseNet(
         )(x)
 
     model = keras.Model(inputs, x, name=name)
-    if weights_file:
-        pretrained.load(model, weights_file)
+    if source:
+        source.load_into(model)
     return model
 
 
+def _head_of(source: Weights | None, classes: int | None, labels: Sequence[str] | None) -> tuple[int, Any]:
+    """The number of classes and their labels. What the caller left out comes from the weights."""
+    if source and (classes is None or len(source.head_sizes) > 1):
+        classes = source.classes()
+    from_source = source.labels if source and source.head_sizes == [classes] else None
+    return classes or IMAGENET_CLASSES, from_source if labels is None else labels
+
+
 def image_input(
-    tensor: Tensor, shape: Sequence[int | None] | None, include_top: bool, smallest: int
+    tensor: Tensor,
+    shape: Sequence[int | None] | None,
+    include_top: bool,
+    smallest: int,
+    source: Weights | None,
+    name: str | None = "image",
 ) -> tuple[Tensor, Tensor]:
     """The model's inputs and the image tensor, from a builder's `input_tensor` and `input_shape`."""
     if tensor is None:
-        side = DEFAULT_IMAGE_SIZE if include_top else None
-        shape = (side, side, 3) if shape is None else shape
+        size = ((source and source.size) or (DEFAULT_IMAGE_SIZE,) * 2) if include_top else (None, None)
+        shape = (*size, source.channels if source else 3) if shape is None else shape
         check_image_shape(shape, smallest)
-        return (keras.Input(tuple(shape), name="image"),) * 2
+        return (keras.Input(tuple(shape), name=name),) * 2
     if not keras.backend.is_keras_tensor(tensor):
         raise InputError("input_tensor must be a symbolic Keras tensor, such as keras.Input returns.")
     check_image_shape(tensor.shape[1:], smallest)
@@ -278,8 +300,8 @@ PUBLISHED_SIZES: dict[int, tuple[tuple[int, ...], int]] = {
 IMAGENET_WEIGHTS = {PUBLISHED_SIZES[depth]: f"timm/densenet{depth}.tv_in1k" for depth in (121, 161, 169, 201)}
 
 
-def _imagenet_weights(config: StageConfig) -> str | None:
-    return IMAGENET_WEIGHTS.get((tuple(config.blocks), config.growth_rate))
+def imagenet_weights(blocks: Sequence[int], growth_rate: int) -> str | None:
+    return IMAGENET_WEIGHTS.get((tuple(blocks), growth_rate))
 
 
 def _published(depth: int) -> Callable[..., keras.Model]:
@@ -289,7 +311,7 @@ def _published(depth: int) -> Callable[..., keras.Model]:
         input_tensor: Tensor = None,
         input_shape: Sequence[int | None] | None = None,
         pooling: str | None = None,
-        classes: int = 1000,
+        classes: int | None = None,
         classifier_activation: str | None = "softmax",
         include_preprocessing: bool = True,
         name: str = f"densenet{depth}",

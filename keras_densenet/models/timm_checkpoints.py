@@ -6,8 +6,10 @@ import numpy as np
 from keras_densenet.kernels.reference import EPSILON
 from keras_densenet.layers import Activate, DenseLayer, Standardize, Transition
 
+NORM_PARTS = ("weight", "bias", "running_mean", "running_var")
 
-class _Checkpoint:
+
+class TimmCheckpoint:
     """Hands out each of timm's tensors once, checking its shape, so that leftovers show."""
 
     def __init__(self, tensors: dict[str, np.ndarray]) -> None:
@@ -22,15 +24,26 @@ class _Checkpoint:
             raise ValueError(f"{key} has the shape {self.unused[key].shape}, and the model needs {shape}")
         return self.unused.pop(key)
 
+    def load_head(self, head: keras.Layer) -> None:
+        """A head with another number of classes keeps its initial weights."""
+        if len(self.unused.get("classifier.weight", ())) == head.units:
+            head.kernel.assign(self.take("classifier.weight", tuple(head.kernel.shape)[::-1]).T)
+            head.bias.assign(self.take("classifier.bias", tuple(head.bias.shape)))
+
+    def check_all_used(self) -> None:
+        if unused := sorted(key for key in self.unused if not key.startswith("classifier.")):
+            raise ValueError(f"the model has no place for {len(unused)} tensors, such as {unused[0]}")
+
     def load_kernel(self, key: str, kernel: keras.Variable) -> None:
         height, width, inputs, outputs = kernel.shape
+        if key == "features.conv0" and inputs == 1 and f"{key}.weight" in self.unused:
+            self.unused[f"{key}.weight"] = self.unused[f"{key}.weight"].sum(axis=1, keepdims=True)
         kernel.assign(self.take(f"{key}.weight", (outputs, inputs, height, width)).transpose(2, 3, 1, 0))
 
     def load_norm(self, key: str, consumer: Activate, block: "_Block") -> None:
         """Split a batch normalisation into the block's statistics and the consumer's scale and shift."""
         gamma, beta, mean, variance = (
-            self.take(f"{key}.{part}", tuple(consumer.scale.shape)).astype("float64")
-            for part in ("weight", "bias", "running_mean", "running_var")
+            self.take(f"{key}.{part}", tuple(consumer.scale.shape)).astype("float64") for part in NORM_PARTS
         )
         block.adopt(mean, variance)
         # Where this consumer's statistics differ from the first one's, the difference folds in.
@@ -55,16 +68,11 @@ class _Block:
 
 
 def load_timm(model: keras.Model, tensors: dict[str, np.ndarray]) -> None:
-    checkpoint = _Checkpoint(tensors)
+    checkpoint = TimmCheckpoint(tensors)
     layers = {layer.name: layer for layer in model.layers}
     basic = any(isinstance(layer, DenseLayer) and not layer.bottleneck_filters for layer in model.layers)
     if basic or "stem_pool" not in layers or not isinstance(layers["features"], Activate):
         raise ValueError("timm's checkpoints need bottlenecks, the ImageNet stem and walkthrough=False")
-    if (
-        layers["stem_conv"].kernel.shape[2] == 1
-        and (first := tensors.get("features.conv0.weight")) is not None
-    ):
-        checkpoint.unused["features.conv0.weight"] = first.sum(axis=1, keepdims=True)
     checkpoint.load_kernel("features.conv0", layers["stem_conv"].kernel)
     checkpoint.load_norm("features.norm0", layers["stem_pool"], _Block(layers["stem_pool"].standardize))
     block = _Block(layers["stem_standardize"])
@@ -81,10 +89,6 @@ def load_timm(model: keras.Model, tensors: dict[str, np.ndarray]) -> None:
             checkpoint.load_kernel(f"features.{name}.conv", layer.kernel)
             block = _Block(layer.standardize)
     checkpoint.load_norm("features.norm5", layers["features"], block)
-
-    classifier = layers.get("classifier")
-    if classifier and len(tensors.get("classifier.weight", ())) == classifier.units:
-        classifier.kernel.assign(checkpoint.take("classifier.weight", tuple(classifier.kernel.shape)[::-1]).T)
-        classifier.bias.assign(checkpoint.take("classifier.bias", tuple(classifier.bias.shape)))
-    if unused := sorted(checkpoint.unused.keys() - {"classifier.weight", "classifier.bias"}):
-        raise ValueError(f"the model has no place for {len(unused)} tensors, such as {unused[0]}")
+    if "classifier" in layers:
+        checkpoint.load_head(layers["classifier"])
+    checkpoint.check_all_used()

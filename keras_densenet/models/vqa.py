@@ -16,6 +16,7 @@ from keras_densenet.layers import (
     SubjectFiLM,
 )
 from keras_densenet.layers.common import full_precision
+from keras_densenet.layers.inputs import CheckedRescaling
 from keras_densenet.layers.normalization import MOMENTUM
 from keras_densenet.models.densenet import (
     MAX_GROWTH_RATE,
@@ -137,7 +138,7 @@ def question_inputs(image_shape: Sequence[int], question_size: int) -> tuple[dic
         "questions": keras.Input((None, question_size), name="questions"),
     }
     # White becomes zero, so that a white background and the padding look alike.
-    return inputs, keras.layers.Rescaling(-1 / 255, 1.0, name="scaling")(inputs["image"])
+    return inputs, CheckedRescaling(-1 / 255, 1.0, name="scaling")(inputs["image"])
 
 
 def question_projection(

@@ -1,1 +1,1 @@
-"""Export for serving. A format's module has `write(model, path)` and `load(path)`, in TensorFlow."""
+"""Export for serving. A format's module has `write` and `load`, and runs in TensorFlow."""

@@ -10,7 +10,8 @@ import keras
 import numpy as np
 
 from keras_densenet.errors import DenseNetError, ExportError, InputError, check_choice, first_line
-from keras_densenet.models import inspection
+from keras_densenet.models.graphs import as_functional
+from keras_densenet.models.spec import ModelSpec, answers_questions, image_shape, spec_of
 from keras_densenet.utils.files import atomically, check_absent, read_json, save_model
 from keras_densenet.utils.processes import cause_of_exit, child_process
 from keras_densenet.utils.types import PathLike
@@ -24,13 +25,15 @@ EXPORT_FORMATS = {
 TOLERANCE = 1e-4
 
 
-class Probe(NamedTuple):
+class Sample(NamedTuple):
     inputs: dict[str, np.ndarray]
     expected: np.ndarray
 
 
-def export(model: keras.Model, path: PathLike, format: str = "saved_model") -> float:
-    """Write a classifier or a VQA model for serving, in float32, from any backend.
+def export(
+    model: keras.Model, path: PathLike, format: str = "saved_model", *, scaling: str | None = None
+) -> float:
+    """Write a classifier, a headless trunk or a VQA model for serving, in float32, from any backend.
 
     `path` must be new. It appears only after the export has been loaded again and has matched the
     model within 1e-4. Returns the largest difference seen.
@@ -40,6 +43,7 @@ def export(model: keras.Model, path: PathLike, format: str = "saved_model") -> f
 
     Args:
         format: "saved_model" (a folder), "onnx" or "litert" (a file each).
+        scaling: as for `classify`. The export applies it, so that every export takes pixels in 0–255.
     """
     check_choice("format", format, EXPORT_FORMATS)
     for module in EXPORT_FORMATS[format]:
@@ -47,16 +51,15 @@ def export(model: keras.Model, path: PathLike, format: str = "saved_model") -> f
             raise InputError(
                 f"The {format} format needs {module}. Install keras-densenet's `{format}` extra."
             )
-    if not inspection.answers_questions(model):
-        inspection.check_classifier(model)
+    spec = spec_of(model, scaling)
     check_absent(path)
     try:
         # A GPU multiplies float32 too coarsely for the check.
         with keras.device("cpu"), tempfile.TemporaryDirectory() as scratch:
             source = _float32_copy(model)
-            probes = [_probe(source, images, questions) for images, questions in ((1, 1), (3, 5))]
+            samples = [_sample(source, spec, images, questions) for images, questions in ((1, 1), (3, 5))]
             with atomically(path) as temporary:
-                difference = write_checked(source, probes, temporary, format, Path(scratch))
+                difference = write_checked(source, spec, samples, temporary, format, Path(scratch))
                 check_absent(path)
     except (DenseNetError, OSError):
         raise
@@ -71,37 +74,37 @@ def _float32_copy(model: keras.Model) -> keras.Model:
     def in_float32(layer: keras.Layer) -> keras.Layer:
         return type(layer).from_config(layer.get_config() | {"dtype": "float32"})
 
-    copy = keras.models.clone_model(
-        inspection.as_functional(model), clone_function=in_float32, recursive=True
-    )
+    copy = keras.models.clone_model(as_functional(model), clone_function=in_float32, recursive=True)
     copy.set_weights(model.get_weights())
     return copy
 
 
-def _probe(model: keras.Model, images: int, questions: int) -> Probe:
+def _sample(model: keras.Model, spec: ModelSpec, images: int, questions: int) -> Sample:
     """Random inputs, and what the model makes of them."""
     random = np.random.default_rng(images)
-    pixels = random.uniform(0, 255, (images, *inspection.image_shape(model)))
+    pixels = random.uniform(0, 255, (images, *image_shape(model)))
     inputs: dict[str, Any] = {"image": pixels.astype("float32")}
-    if inspection.answers_questions(model):
+    if answers_questions(model):
         width = model.input["questions"].shape[-1]
         inputs["questions"] = np.eye(width, dtype="float32")[random.integers(width, size=(images, questions))]
-    expected = inspection.call_on_pixels(model.predict_on_batch, model, inputs)
+    expected = model.predict_on_batch(spec.model_inputs(inputs))
     if not np.isfinite(expected).all():
         raise ExportError(
             "The model's own outputs are not finite, so it is not worth exporting. Train it again."
         )
-    return Probe(inputs, expected)
+    return Sample(inputs, expected)
 
 
-def write_checked(model: keras.Model, probes: list[Probe], path: Path, format: str, scratch: Path) -> float:
-    """Write an export, load it and compare it on the probes. Returns the largest difference."""
+def write_checked(
+    model: keras.Model, spec: ModelSpec, samples: list[Sample], path: Path, format: str, scratch: Path
+) -> float:
+    """Write an export, load it and compare it on the samples. Returns the largest difference."""
     if keras.backend.backend() != "tensorflow":
-        return _in_tensorflow_process(model, probes, path, format, scratch)
+        return _in_tensorflow_process(model, spec, samples, path, format, scratch)
     module = importlib.import_module(f"{__package__}.{format}")
-    module.write(model, path)
+    module.write(model, spec, path)
     serve, largest = module.load(path), 0.0
-    for inputs, expected in probes:
+    for inputs, expected in samples:
         difference = float(np.abs(serve(inputs) - expected).max())
         # Logits can be large, and then float32 resolves less.
         if not difference <= TOLERANCE * max(1.0, np.abs(expected).max()):
@@ -113,14 +116,16 @@ def write_checked(model: keras.Model, probes: list[Probe], path: Path, format: s
 
 
 def _in_tensorflow_process(
-    model: keras.Model, probes: list[Probe], path: Path, format: str, scratch: Path
+    model: keras.Model, spec: ModelSpec, samples: list[Sample], path: Path, format: str, scratch: Path
 ) -> float:
     """A process has one backend, and only TensorFlow's gives plain graphs that every converter reads."""
     save_model(model, scratch / "model.keras")
-    for index, (inputs, expected) in enumerate(probes):
-        np.savez(scratch / f"probe{index}.npz", allow_pickle=False, expected=expected, **inputs)
+    for index, (inputs, expected) in enumerate(samples):
+        np.savez(scratch / f"sample{index}.npz", allow_pickle=False, expected=expected, **inputs)
     log, environment = scratch / "log", {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1"}
-    with child_process(__package__, (scratch, path.absolute(), format), log, environment) as process:
+    with child_process(
+        __package__, (scratch, path.absolute(), format, spec.scaling), log, environment
+    ) as process:
         if process.wait():
             raise ExportError(f"The {format} export failed: {cause_of_exit(process, log)}")
     return read_json(scratch / "difference.json")

@@ -1,6 +1,7 @@
 """ONNX, for ONNX Runtime."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 
 import keras
@@ -9,18 +10,32 @@ import onnxruntime
 import tensorflow as tf
 import tf2onnx
 
-from keras_densenet.models import inspection
-from keras_densenet.serving.signature import Served, input_specs, named_function
+from keras_densenet.models.spec import ModelSpec
+from keras_densenet.serving.signature import Served, input_specs, named_function, output_labels
 
 OPSET = 17
 
 
-def write(model: keras.Model, path: Path) -> None:
+def write(model: keras.Model, spec: ModelSpec, path: Path) -> None:
     specs = list(input_specs(model).values())
-    function = tf.function(named_function(model), input_signature=specs, autograph=False)
+    function = tf.function(named_function(model, spec), input_signature=specs, autograph=False)
     proto, _ = tf2onnx.convert.from_function(function, specs, opset=OPSET)
-    onnx.helper.set_model_props(proto, {"labels": json.dumps(inspection.labels_of(model))})
+    _pad_explicitly(proto.graph)
+    onnx.helper.set_model_props(
+        proto, {"labels": json.dumps(output_labels(spec)), "spec": json.dumps(asdict(spec))}
+    )
     path.write_bytes(proto.SerializeToString())
+
+
+def _pad_explicitly(graph: onnx.GraphProto) -> None:
+    """For a free image size, tf2onnx leaves padding to ONNX Runtime, which refuses that with dilation."""
+    for node in graph.node:
+        attributes = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+        rates = attributes.get("dilations", [1])
+        if node.op_type == "Conv" and attributes.get("auto_pad") == b"SAME_UPPER" and max(rates) > 1:
+            pads = [size // 2 * rate for size, rate in zip(attributes["kernel_shape"], rates, strict=True)]
+            node.attribute.remove(next(each for each in node.attribute if each.name == "auto_pad"))
+            node.attribute.append(onnx.helper.make_attribute("pads", 2 * pads))
 
 
 def load(path: Path) -> Served:

@@ -1,40 +1,46 @@
 """The named inputs and output that every format serves."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, TypeAlias
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_densenet.models import inspection
+from keras_densenet.models.spec import ModelSpec, answers_questions
 
 Served: TypeAlias = Callable[[dict[str, np.ndarray]], np.ndarray]
 
 
 def input_specs(model: keras.Model) -> dict[str, tf.TensorSpec]:
-    inputs = model.input if inspection.answers_questions(model) else {"image": model.inputs[0]}
+    inputs = model.input if answers_questions(model) else {"image": model.inputs[0]}
     return {name: tf.TensorSpec((None, *inputs[name].shape[1:]), tf.float32, name) for name in sorted(inputs)}
 
 
-def named_function(model: keras.Model) -> Callable[..., dict[str, Any]]:
-    """From `image` in 0–255 and perhaps `questions`, to "probabilities" or "logits"."""
+def named_function(model: keras.Model, spec: ModelSpec) -> Callable[..., dict[str, Any]]:
+    """From `image` in 0–255 and perhaps `questions`, to "probabilities", "logits" or "features"."""
     names = list(input_specs(model))
-    output = "logits" if inspection.returns_logits(model) else "probabilities"
+    output = "features" if spec.output == "features" else "logits" if spec.logits else "probabilities"
 
     def serve(*inputs: Any) -> dict[str, Any]:
         named = dict(zip(names, inputs, strict=True))
-        return {output: inspection.call_on_pixels(partial(model, training=False), model, named)}
+        return {output: model(spec.model_inputs(named), training=False)}
 
     return serve
 
 
-def signed_archive(model: keras.Model) -> keras.export.ExportArchive:
+def output_labels(spec: ModelSpec) -> list[str]:
+    """A name for each output. A yes-or-no model's only output is the probability of yes."""
+    return list(spec.labels[1:] if spec.output == "binary" else spec.labels)
+
+
+def signed_archive(model: keras.Model, spec: ModelSpec) -> keras.export.ExportArchive:
     """An archive with the signatures "serving_default", and "labels" from indices to names."""
-    labels, archive = inspection.labels_of(model), keras.export.ExportArchive()
+    labels, archive = output_labels(spec), keras.export.ExportArchive()
     archive.track(model)
-    archive.add_endpoint("serving_default", named_function(model), list(input_specs(model).values()))
+    archive.add_endpoint("serving_default", named_function(model, spec), list(input_specs(model).values()))
+    if not labels:
+        return archive
     archive.add_endpoint(
         "labels",
         lambda indices: {"labels": tf.gather(labels, indices)},

@@ -13,12 +13,6 @@ def producer_of(tensor: Tensor) -> keras.Operation:
     return tensor._keras_history.operation
 
 
-def latest_call(layer: keras.Layer) -> tuple[Tensor, Tensor]:
-    """The first input and output of a shared layer's latest call. `layer.output` is of its first call."""
-    node = layer._inbound_nodes[-1]
-    return node.input_tensors[0], node.outputs[0]
-
-
 def run_graph(model: keras.Model, inputs: Sequence[Tensor], call: Callable[..., Any]) -> Any:
     """Replay a functional model on `inputs`, with `call(layer, *args, **kwargs)` in place of each call.
 

@@ -5,7 +5,7 @@ import tensorflow as tf
 from PIL import Image
 
 import sort_of_clevr as soc
-from tests.helpers import run_python
+from tests.helpers import made_checkpoint, run_python
 
 
 @pytest.fixture
@@ -119,3 +119,25 @@ def test_help_imports_no_backend():
     assert "--preset" in process.stdout
     imported = {line.split("|")[-1].strip() for line in process.stderr.splitlines()}
     assert "typer" in imported and not imported & {"keras", "numpy", "tensorflow"}
+
+
+@pytest.mark.once(on="torch")
+def test_classify_uses_the_head_that_its_weights_have(command, tmp_path, scene):
+    import torch
+
+    tensors = {key: torch.tensor(value) for key, value in made_checkpoint((6, 12, 24, 16), 32, 9).items()}
+    tensors["classifier.weight"] *= 0
+    torch.save(tensors, "plain.pth")
+    torch.save(
+        {key.replace("classifier", "classifier.0"): value for key, value in tensors.items()}, "wrapped.pth"
+    )
+
+    def probabilities(*arguments):
+        (image,) = json.loads(command("classify", "scene.png", "--top", 20, "--json", *arguments)[1])
+        return [each["probability"] for each in sorted(image["predictions"], key=lambda each: each["label"])]
+
+    bias = tensors["classifier.bias"]
+    assert probabilities("--weights", "plain.pth") == pytest.approx(bias.softmax(0).tolist(), abs=1e-5)
+    assert "--activation" in command("classify", "scene.png", "--weights", "wrapped.pth")[2]
+    found = probabilities("--weights", "wrapped.pth", "--activation", "sigmoid")
+    assert found == pytest.approx(bias.sigmoid().tolist(), abs=1e-5)

@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from numpy.testing import assert_allclose
-from PIL import Image
 
 import keras_densenet as kd
 import sort_of_clevr as soc
-from tests.helpers import as_numpy, contents, pixels, run_python
+from tests.helpers import as_numpy, contents, disturb, pixels, run_python
 
 TENSORFLOW_ALONE = """
 import sys
@@ -68,46 +67,6 @@ def test_saved_model_cli_runs_it(tmp_path, served_classifier, classifier):
     )
 
 
-def saved_variants():
-    picture = Image.fromarray(pixels(5, 6, 3).astype("uint8")).resize((90, 70), Image.Resampling.BICUBIC)
-    faded = picture.convert("RGBA")
-    faded.putalpha(100)
-    yield from ((picture, {"format": format}) for format in ("PNG", "JPEG", "BMP", "GIF", "WEBP"))
-    yield from ((picture.convert(mode), {"format": "PNG"}) for mode in ("L", "P"))
-    yield from ((picture.convert(mode), {"format": "JPEG"}) for mode in ("L", "CMYK"))
-    yield from ((faded, {"format": format}) for format in ("PNG", "WEBP"))
-    yield Image.fromarray(np.asarray(picture.convert("L"), "uint16") * 257), {"format": "PNG"}
-    for orientation in range(1, 9):
-        exif = Image.Exif()
-        exif.endian = "<>"[orientation % 2]
-        exif[0x0112] = orientation
-        yield picture, {"format": "JPEG", "exif": exif}
-
-
-@pytest.mark.mainly
-def test_encoded_images_get_the_labels_that_classify_gives(tmp_path, served_classifier, classifier):
-    from keras_densenet.data.images import centre_crop, read_image
-    from keras_densenet.serving.decoding import decode_and_crop
-
-    paths = []
-    for index, (image, options) in enumerate(saved_variants()):
-        paths.append(tmp_path / str(index))
-        image.save(paths[-1], **options)
-        in_graph = decode_and_crop(tf.constant(paths[-1].read_bytes()), (32, 32, 3))
-        assert_allclose(
-            in_graph, centre_crop(read_image(paths[-1]), 32, 32), atol=3, err_msg=f"{image.mode} {options}"
-        )
-    served = tf.saved_model.load(served_classifier)
-    found = served.signatures["classify_bytes"](
-        image_bytes=tf.constant([path.read_bytes() for path in paths])
-    )
-    for result, labels, scores in zip(
-        kd.classify(classifier, paths), found["labels"], found["scores"], strict=True
-    ):
-        assert labels[0].numpy().decode() == result.predictions[0].label
-        assert_allclose(scores, [prediction.probability for prediction in result.predictions], atol=5e-3)
-
-
 def run_onnx(path, inputs):
     import onnxruntime
 
@@ -159,7 +118,7 @@ def test_a_mixed_precision_model_without_scaling_exports_in_float32_with_scaling
         options = {"input_shape": (None, None, 3), "classes": 6, "include_preprocessing": False}
         model = kd.DenseNet((2, 1), 4, dilation_base=2, **options)
         model.set_weights(classifier.get_weights())
-        kd.export(model, tmp_path / "served")
+        kd.export(model, tmp_path / "served", scaling="imagenet")
     finally:
         keras.config.set_dtype_policy("float32")
     served = tf.saved_model.load(tmp_path / "served")
@@ -182,7 +141,7 @@ def test_an_export_that_differs_leaves_nothing(tmp_path, classifier, monkeypatch
     from keras_densenet.serving import saved_model
 
     write, other = saved_model.write, keras.models.clone_model(classifier)
-    monkeypatch.setattr(saved_model, "write", lambda _, path: write(other, path))
+    monkeypatch.setattr(saved_model, "write", lambda _, spec, path: write(other, spec, path))
     with pytest.raises(kd.ExportError, match="differs from the model"):
         kd.export(classifier, tmp_path / "served")
     assert not list(tmp_path.iterdir())
@@ -196,3 +155,24 @@ def test_an_existing_path_and_a_foreign_model_are_refused(tmp_path, served_class
     assert contents(served_classifier) == before
     with pytest.raises(kd.InputError, match="not an image classifier"):
         kd.export(keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)]), tmp_path / "foreign")
+
+
+@pytest.mark.mainly
+def test_onnx_takes_any_image_size_with_dilation(tmp_path):
+    model = disturb(kd.DenseNet((3, 2), 2, dilation_base=2, input_shape=(None, None, 3), classes=3))
+    kd.export(model, tmp_path / "model.onnx", "onnx")
+    for images in (pixels(1, 33, 50, 3), pixels(2, 12, 8, 3)):
+        found = run_onnx(tmp_path / "model.onnx", {"image": images})[0]
+        assert_allclose(found, model.predict_on_batch(images), atol=1e-4)
+
+
+@pytest.mark.mainly
+def test_a_headless_model_exports_features_and_scaling_is_never_assumed(tmp_path):
+    trunk = disturb(kd.DenseNet((1,), 2, include_top=False, pooling="avg", include_preprocessing=False))
+    with pytest.raises(kd.InputError, match="--scaling"):
+        kd.export(trunk, tmp_path / "served")
+    kd.export(trunk, tmp_path / "served", scaling="unit")
+    signatures, images = tf.saved_model.load(tmp_path / "served").signatures, pixels(2, 32, 32, 3)
+    assert "classify_bytes" not in signatures
+    found = signatures["serving_default"](image=images)["features"]
+    assert_allclose(found, trunk.predict_on_batch(images / 255), atol=1e-4)

@@ -10,6 +10,7 @@ from sklearn import metrics
 import keras_densenet as kd
 from keras_densenet.classifier.metrics import Objective, score
 from keras_densenet.data.dataset import Dataset, Example
+from keras_densenet.models.spec import spec_of
 from keras_densenet.utils.files import load_model
 from tests.helpers import as_numpy, contents
 
@@ -94,7 +95,7 @@ def test_class_weights_make_every_class_count_alike(multi_label):
 def test_scores_are_scikit_learns(classifier):
     random = np.random.default_rng(0)
     truth, predicted = random.integers(6, size=200), random.dirichlet(np.ones(6), 200)
-    scores, said = score(classifier, np.eye(6)[truth], predicted), predicted.argmax(1)
+    scores, said = score(spec_of(classifier), np.eye(6)[truth], predicted), predicted.argmax(1)
     found = [
         [row[name] for row in scores["classes"].values()] for name in ("precision", "recall", "f1", "images")
     ]
@@ -116,7 +117,7 @@ def test_auc_and_the_multi_label_scores_equal_direct_counts():
     random = np.random.default_rng(0)
     truth = random.random((60, 3)) < (0.2, 0.6, 0)
     predicted = (0.3 * truth + 0.7 * random.random((60, 3))).round(1)
-    scores, said = score(model, truth.astype("float32"), predicted), predicted >= 0.5
+    scores, said = score(spec_of(model), truth.astype("float32"), predicted), predicted >= 0.5
     aucs = [auc_by_pairs(truth[:, label], predicted[:, label]) for label in range(2)]
     assert [row["auc"] for row in scores["classes"].values()] == pytest.approx([*aucs, None])
     assert scores["mean_auc"] == pytest.approx(np.mean(aucs))

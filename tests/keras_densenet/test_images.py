@@ -8,7 +8,8 @@ from PIL import Image
 import keras_densenet as kd
 from keras_densenet.classifier import prediction
 from keras_densenet.data import images
-from keras_densenet.data.images import centre_crop, read_image
+from keras_densenet.data.images import read_image
+from keras_densenet.data.resizing import ImageSpec, read_pixels, resized
 from tests.helpers import pixels
 
 pytestmark = pytest.mark.once
@@ -19,13 +20,13 @@ PICTURE = Image.fromarray(pixels(40, 50, 3).astype("uint8"))
 def test_crops_are_the_ones_timm_makes(shared):
     golden = np.load(shared / "photos" / "timm_logits.npz")
     for name, crop in zip(golden["names"], golden["crops"], strict=True):
-        ours = np.asarray(centre_crop(read_image(shared / "photos" / name), 224, 224), int)
+        ours = np.asarray(resized(read_image(shared / "photos" / name), ImageSpec((224, 224, 3))), int)
         assert np.abs(ours - crop).max() <= 1
 
 
 @given(st.integers(1, 900), st.integers(1, 900), st.integers(32, 99), st.integers(32, 99))
 def test_any_picture_gives_a_crop_from_inside_it(width, height, crop_height, crop_width):
-    crop = centre_crop(Image.new("RGB", (width, height), (9, 90, 200)), crop_height, crop_width)
+    crop = resized(Image.new("RGB", (width, height), (9, 90, 200)), ImageSpec((crop_height, crop_width, 3)))
     assert_array_equal(crop, np.full((crop_height, crop_width, 3), (9, 90, 200)))
 
 
@@ -52,8 +53,8 @@ def test_a_large_jpeg_decoded_at_a_fraction_gives_the_same_crop(tmp_path, size, 
     exif[0x0112] = 6
     PICTURE.resize(size, Image.Resampling.BICUBIC).save(tmp_path / "large.jpg", exif=exif)
     assert read_image(tmp_path / "large.jpg", 224).size == decoded
-    whole = np.asarray(centre_crop(read_image(tmp_path / "large.jpg"), 224, 224), int)
-    assert np.abs(images.read_pixels(tmp_path / "large.jpg", (224, 224, 3)) - whole).mean() < 0.5
+    whole = np.asarray(resized(read_image(tmp_path / "large.jpg"), ImageSpec((224, 224, 3))), int)
+    assert np.abs(read_pixels(tmp_path / "large.jpg", ImageSpec((224, 224, 3))) - whole).mean() < 0.5
 
 
 def test_an_image_past_the_limit_is_refused(tmp_path, monkeypatch):
@@ -75,7 +76,7 @@ def test_classify_names_bad_files_and_keeps_order_across_batches(tmp_path, class
         if path.stem in ("2", "3", "9"):
             assert str(path) in result.error and not result.predictions
             continue
-        expected = classifier(np.asarray(centre_crop(read_image(path), 32, 32))[None])[0].numpy()
+        expected = classifier(np.asarray(resized(read_image(path), ImageSpec((32, 32, 3))))[None])[0].numpy()
         assert [each.index for each in result.predictions] == list(np.argsort(-expected)[:2])
         assert_allclose(result.predictions[0].probability, expected.max(), atol=1e-5)
 
@@ -86,6 +87,7 @@ def test_classify_scales_and_squashes_for_a_model_that_does_not(tmp_path, classi
     bare.set_weights(classifier.get_weights())
     PICTURE.save(tmp_path / "a.png")
     ours, theirs = (
-        next(kd.classify(model, [tmp_path / "a.png"])).predictions for model in (bare, classifier)
+        next(kd.classify(model, [tmp_path / "a.png"], scaling=scaling)).predictions
+        for model, scaling in ((bare, "imagenet"), (classifier, None))
     )
     assert_allclose([p.probability for p in ours], [p.probability for p in theirs], atol=1e-5)

@@ -6,8 +6,8 @@ from numpy.testing import assert_array_equal
 from PIL import Image
 
 from keras_densenet.data.dataset import Example
-from keras_densenet.data.images import read_pixels
 from keras_densenet.data.loader import WHOLE, ImageLoader, LoaderSettings, Shard
+from keras_densenet.data.resizing import ImageSpec, read_pixels
 
 pytestmark = pytest.mark.once
 
@@ -40,7 +40,7 @@ def test_crops_cover_half_to_all_of_the_image_and_half_are_flipped(batches):
 
 def test_flips_and_all_augmentation_can_be_turned_off(batches, tmp_path):
     assert (np.diff(batches(10, flip=False)[..., 0], axis=2) >= 0).all()
-    assert (batches(2, augment=False) == read_pixels(tmp_path / "grid.png", (50, 50, 3))).all()
+    assert (batches(2, augment=False) == read_pixels(tmp_path / "grid.png", ImageSpec((50, 50, 3)))).all()
 
 
 def test_a_resumed_epoch_and_a_shard_get_the_same_images(batches):

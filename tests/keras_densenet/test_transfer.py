@@ -1,9 +1,13 @@
+import re
+import sys
+
 import keras
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_densenet as kd
+from keras_densenet.kernels import BACKEND_KERNELS
 from tests.helpers import as_numpy, disturb, made_weights, pixels
 
 SIZE = {"blocks": (1, 2, 2, 2), "growth_rate": 4}
@@ -150,7 +154,76 @@ def test_a_wrapped_classifier_keeps_its_labels_and_gets_its_pixels_scaled_once(
     own = [kd.layers.ImagenetScaling()] if scaling == "the user's own" else []
     wrapped = keras.Sequential([keras.Input((32, 32, 3)), keras.layers.RandomFlip(), *own, inner])
     found, expected = (
-        {each.label: each.probability for each in next(kd.classify(model, photo_folder)).predictions}
-        for model in (wrapped, classifier)
+        {
+            each.label: each.probability
+            for each in next(kd.classify(model, photo_folder, scaling=given)).predictions
+        }
+        for model, given in ((wrapped, "imagenet" if scaling == "the caller's" else None), (classifier, None))
     )
     assert found == pytest.approx(expected, abs=1e-5)
+
+
+def changed_by_training(model, images=None):
+    """The paths of the weights that a step changes, as "layer/…/weight"."""
+    before = {weight.path: as_numpy(weight).copy() for weight in model.weights}
+    images = pixels(4, *model.inputs[0].shape[1:]) / (1 if images is None else images)
+    model.compile(keras.optimizers.Adam(0.1), "mse")
+    model.train_on_batch(images, pixels(4, *model.outputs[0].shape[1:]) / 255)
+    return {each.path for each in model.weights if not np.array_equal(before[each.path], as_numpy(each))}
+
+
+@pytest.mark.mainly(on="torch")
+@pytest.mark.parametrize(
+    ("options", "trains"),
+    [
+        ({"through": "stage1"}, r"transition1|stage2|features|classifier"),
+        ({"normalization": True}, r".*/(kernel|bias)"),
+        ({"through": "transition1", "normalization": True}, r"(stage2|classifier).*/(kernel|bias)"),
+        ({}, r"classifier"),
+    ],
+)
+def test_freeze_holds_through_saving_and_nesting(tmp_path, options, trains):
+    inner = disturb(kd.DenseNet((2, 1), 4, input_shape=(16, 16, 3), classes=3))
+    kd.freeze(keras.Sequential([keras.Input((16, 16, 3)), inner]), **options).save(tmp_path / "model.keras")
+    for model in (inner, keras.saving.load_model(tmp_path / "model.keras"), keras.models.clone_model(inner)):
+        assert changed_by_training(model) == {
+            each.path for each in model.weights if re.match(trains, each.path)
+        }
+    inner.trainable = True
+    assert len(changed_by_training(inner)) == len(inner.weights)
+    with pytest.raises(kd.InputError, match="stage1, stage2"):
+        kd.freeze(inner, "stage3")
+
+
+@pytest.mark.mainly(on="torch")
+@pytest.mark.parametrize("habit", ["isinstance", "training=False"])
+def test_conversion_keeps_frozen_normalisation_frozen(tmp_path, habit):
+    base, image = their_densenet(include_top=False, pooling="avg"), keras.Input((32, 32, 3))
+    for layer in base.layers:
+        layer.trainable = habit != "isinstance" or not isinstance(layer, keras.layers.BatchNormalization)
+    theirs = keras.Model(image, base(image, **({} if habit == "isinstance" else {"training": False})))
+    kd.from_keras_applications(theirs).save(tmp_path / "ours.keras")
+    ours, images = keras.saving.load_model(tmp_path / "ours.keras"), pixels(4, 32, 32, 3) / 100
+    assert_allclose(*(as_numpy(each(images, training=True)) for each in (ours, theirs)), atol=1e-3)
+    changed = [changed_by_training(model, 100) for model in (ours, theirs)]
+    assert len(changed[0]) == len(changed[1]) and not [path for path in changed[0] if "moving" in path]
+
+
+@pytest.mark.mainly(on="torch")
+def test_conversion_refuses_to_scale_twice():
+    image = keras.Input((32, 32, 3))
+    features = their_densenet(include_top=False)(keras.applications.densenet.preprocess_input(image))
+    with pytest.raises(kd.InputError, match="twice"):
+        kd.from_keras_applications(keras.Model(image, features), include_preprocessing=True)
+
+
+def test_tf32_is_off_for_a_check_and_restored_afterwards():
+    backend = sys.modules[keras.backend.backend()]
+    allowed = {
+        "tensorflow": lambda: backend.config.experimental.tensor_float_32_execution_enabled(),
+        "jax": lambda: backend.config.jax_default_matmul_precision != "highest",
+        "torch": lambda: backend.backends.cudnn.allow_tf32,
+    }[backend.__name__]
+    with BACKEND_KERNELS.exact_float32():
+        assert not allowed()
+    assert allowed()

@@ -10,7 +10,7 @@ from typing import Any
 
 import keras
 
-from keras_densenet.models.inspection import as_functional
+from keras_densenet.models.graphs import as_functional
 from keras_densenet.training.checkpoints import get_state, set_state
 from keras_densenet.training.devices.base import Devices
 

@@ -1,0 +1,65 @@
+"""Fitting an image to a model's input."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from keras_densenet.data.images import read_image
+from keras_densenet.errors import check_choice, check_number
+from keras_densenet.utils.types import PathLike
+
+RESIZE_MODES = ("pad", "squash", "crop")
+INTERPOLATIONS = {"bicubic": Image.Resampling.BICUBIC, "bilinear": Image.Resampling.BILINEAR}
+
+
+@dataclass(frozen=True)
+class ImageSpec:
+    """How an image file becomes a model's pixels. The defaults are ImageNet's evaluation crop.
+
+    Args:
+        shape: height, width and channels.
+        resize: "crop" enlarges until `shape` is `crop_fraction` of the image, and takes the centre. "pad"
+            fits the whole image in, on black. "squash" fits it in by changing its aspect ratio.
+        bits: the bits in use in 16-bit files. None finds them for each file.
+    """
+
+    shape: tuple[int, ...]
+    resize: str = "crop"
+    crop_fraction: float = 0.875
+    interpolation: str = "bicubic"
+    bits: int | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("resize", self.resize, RESIZE_MODES)
+        check_number("crop_fraction", self.crop_fraction, 0, 1, "(]")
+        check_choice("interpolation", self.interpolation, INTERPOLATIONS)
+
+
+def read_pixels(path: PathLike, spec: ImageSpec) -> np.ndarray:
+    """A file's pixels as uint8, of the shape `spec.shape`."""
+    image = resized(read_image(path, max(spec.shape[:2])), spec)
+    return np.atleast_3d(np.asarray(image.convert("L") if spec.shape[2] == 1 else image))
+
+
+def resized(image: Image.Image, spec: ImageSpec) -> Image.Image:
+    (height, width), resample = spec.shape[:2], INTERPOLATIONS[spec.interpolation]
+    if spec.resize == "squash":
+        return image.resize((width, height), resample)
+    if spec.resize == "pad":
+        scale = min(height / image.height, width / image.width)
+        inner = image.resize(
+            (max(1, round(image.width * scale)), max(1, round(image.height * scale))), resample
+        )
+        canvas = Image.new(image.mode, (width, height))
+        canvas.paste(inner, ((width - inner.width) // 2, (height - inner.height) // 2))
+        return canvas
+    scale = max(
+        int(height / spec.crop_fraction) / image.height, int(width / spec.crop_fraction) / image.width
+    )
+    full_width, full_height = (int(side * scale + 1e-6) for side in image.size)
+    left, top = round((full_width - width) / 2), round((full_height - height) / 2)
+    # Resizing only the part that is kept makes a panorama cost no more than a square.
+    x_step, y_step = image.width / full_width, image.height / full_height
+    box = (left * x_step, top * y_step, (left + width) * x_step, (top + height) * y_step)
+    return image.resize((width, height), resample, box)
