@@ -42,7 +42,10 @@ class SortOfClevrTask(Task):
 
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
-        self.settings = recipe if recipe.data is None else _fitted_to_file(recipe, recipe.data)
+        self.settings = recipe
+        if recipe.data is not None:
+            with tf.device("CPU"):  # The parent of a search must leave the GPUs' memory to its trials.
+                self.settings = _fitted_to_file(recipe, recipe.data)
         self._ternary, self._image_size = bool(self.settings.ternary), self.settings.image_size or IMAGE_SIZE
         self.curves = families(self._ternary)
 

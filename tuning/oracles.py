@@ -3,14 +3,16 @@
 This is the only module that touches keras-tuner's private attributes and modules.
 """
 
+import itertools
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 import grpc
 import keras_tuner
-from keras_tuner.engine.trial import Trial
+from keras_tuner.engine.trial import Trial, TrialStatus
 from keras_tuner.src import protos
 from keras_tuner.src.distribute.oracle_chief import OracleServicer
 from sklearn.exceptions import ConvergenceWarning
@@ -21,6 +23,8 @@ from tuning.settings import DEFAULT_MAX_TRIALS, MAX_TRIALS, Search
 
 HYPERBAND_FACTOR = 2
 BAYESIAN_RANDOM_TRIALS = 4
+# A worker is heard from every few seconds. Either side gives the other up after a silence this long.
+SILENCE_SECONDS = 40
 
 
 class DurableOracle(keras_tuner.Oracle):
@@ -32,6 +36,7 @@ class DurableOracle(keras_tuner.Oracle):
 
     file: Path
     space_size: int
+    last_heard: dict[str, float]
     on_trial_end: Callable[[str], None] | None = None
 
     def save(self) -> None:
@@ -52,7 +57,40 @@ class DurableOracle(keras_tuner.Oracle):
             trial_id for trial_id in reversed(self.start_order) if trial_id not in self.end_order
         ]
 
+    @keras_tuner.synchronized
+    def create_trial(self, tuner_id: str) -> Trial:
+        """A worker's own trial, if it has one, so this call is also its heartbeat."""
+        self.last_heard[tuner_id] = time.monotonic()
+        trial = super().create_trial(tuner_id)
+        if trial.status == TrialStatus.STOPPED and self.ongoing_trials:
+            # It stays, in case another worker dies and leaves its trial.
+            self.tuner_ids.add(tuner_id)
+            trial.status = TrialStatus.IDLE
+        return trial
+
+    @keras_tuner.synchronized
+    def drop_workers(self, dead: Collection[str] = ()) -> None:
+        """Forget dead and silent workers, and offer their trials to the others."""
+        now = time.monotonic()
+        for name in {
+            *dead,
+            *(name for name, heard in self.last_heard.items() if now - heard > SILENCE_SECONDS),
+        }:
+            self.tuner_ids.discard(name)
+            if trial := self.ongoing_trials.pop(name, None):
+                self._retry_queue.append(trial.trial_id)
+
+    def retry(self, numbers: Collection[int]) -> None:
+        """Offer ended trials again."""
+        self.end_order: list[str] = [each for each in self.end_order if int(each) not in numbers]
+        self._retry_queue = [each for each in reversed(self.start_order) if each not in self.end_order]
+        self.save()
+
+    @keras_tuner.synchronized
     def end_trial(self, trial: Trial) -> None:
+        if trial.trial_id in self.end_order:  # From a worker that was given up, and was only slow.
+            return
+        self._retry_queue = [each for each in self._retry_queue if each != trial.trial_id]
         super().end_trial(trial)
         if self.on_trial_end:
             self.on_trial_end(trial.trial_id)
@@ -86,6 +124,32 @@ class BayesianOracle(DurableOracle, keras_tuner.oracles.BayesianOptimizationOrac
 
 
 class HyperbandOracle(DurableOracle, keras_tuner.oracles.HyperbandOracle):
+    def populate_space(self, trial_id: str) -> dict[str, Any]:
+        """keras-tuner promotes only while enough trials have completed, so a failure would cost a round."""
+        for bracket in self._brackets:
+            number, rounds = bracket["bracket_num"], bracket["rounds"]
+            if len(rounds[0]) < self._get_size(number, 0):
+                continue
+            for index, (past, current) in enumerate(itertools.pairwise(rounds), start=1):
+                if not all(each["id"] in self.end_order for each in past):
+                    break
+                promoted = {each["past_id"] for each in current}
+                left = [self.trials[each["id"]] for each in past if each["id"] not in promoted]
+                left = [trial for trial in left if trial.status == TrialStatus.COMPLETED]
+                if left and len(current) < self._get_size(number, index):
+                    best = max(left, key=lambda trial: trial.score)
+                    current.append({"past_id": best.trial_id, "id": trial_id})
+                    budget = {
+                        "tuner/initial_epoch": self._get_epochs(number, index - 1),
+                        "tuner/epochs": self._get_epochs(number, index),
+                    }
+                    place = {"tuner/trial_id": best.trial_id, "tuner/bracket": number, "tuner/round": index}
+                    return {
+                        "status": TrialStatus.RUNNING,
+                        "values": best.hyperparameters.values | budget | place,
+                    }
+        return super().populate_space(trial_id)
+
     def _get_size(self, bracket_num: int, round_num: int) -> int:
         # A round that cannot be filled would end the search before any promotion.
         return min(super()._get_size(bracket_num, round_num), self.space_size)
@@ -120,6 +184,7 @@ def open_oracle(search: Search, hypermodel: TaskHyperModel, folder: Path) -> Dur
         MAX_TRIALS if search.tuner == "hyperband" else DEFAULT_MAX_TRIALS
     )
     oracle.file, oracle.space_size, oracle.verbose = folder / "oracle.json", search.space.size(), 0
+    oracle.last_heard = {}
     oracle._max_collisions = 20 * oracle.space_size  # The default gives up with values still untried.
     if oracle.file.exists():
         oracle.reload()
@@ -127,7 +192,7 @@ def open_oracle(search: Search, hypermodel: TaskHyperModel, folder: Path) -> Dur
 
 
 def serve_oracle(oracle: DurableOracle, server: grpc.Server) -> Callable[[], bool]:
-    """Add keras-tuner's service to a server. Returns a test of whether every worker has been dismissed."""
+    """Add keras-tuner's service to a server. Returns a test of whether all workers are done."""
     service = OracleServicer(oracle)
     protos.get_service_grpc().add_OracleServicer_to_server(service, server)
     return lambda: service.stop_triggered and not oracle.tuner_ids
@@ -141,11 +206,15 @@ class RemoteOracle:
 
     def create_trial(self, tuner_id: str) -> Trial:
         return Trial.from_proto(
-            self._stub.CreateTrial(self._messages.CreateTrialRequest(tuner_id=tuner_id)).trial
+            self._stub.CreateTrial(
+                self._messages.CreateTrialRequest(tuner_id=tuner_id), SILENCE_SECONDS
+            ).trial
         )
 
     def update_trial(self, trial_id: str, metrics: dict[str, float]) -> None:
-        self._stub.UpdateTrial(self._messages.UpdateTrialRequest(trial_id=trial_id, metrics=metrics))
+        self._stub.UpdateTrial(
+            self._messages.UpdateTrialRequest(trial_id=trial_id, metrics=metrics), SILENCE_SECONDS
+        )
 
     def end_trial(self, trial: Trial) -> None:
-        self._stub.EndTrial(self._messages.EndTrialRequest(trial=trial.to_proto()))
+        self._stub.EndTrial(self._messages.EndTrialRequest(trial=trial.to_proto()), SILENCE_SECONDS)

@@ -12,7 +12,7 @@ from keras_densenet.utils.types import PathLike
 from tuning import report
 from tuning.oracles import open_oracle
 from tuning.settings import Search, hypermodel_for, search_identity
-from tuning.trial import trial_folder
+from tuning.trial import trial_folder, was_killed
 from tuning.workers import LOOPBACK, run_trials, serve
 
 MAX_WORKERS = 64
@@ -29,7 +29,8 @@ def search(
 ) -> dict[str, Any]:
     """Search, test the winner and write the results. Returns what best.json holds.
 
-    Called again with the same settings and folder, it resumes. With a higher `max_trials`, it adds trials.
+    Called again with the same settings and folder, it resumes, and retries trials that were killed.
+    With a higher `max_trials`, it adds trials.
 
     >>> recipe = soc.recipe("quick", epochs=1, train_scenes=16)
     >>> tuning.search(tuning.Search(recipe, max_trials=1), "runs/search")["growth_rate"]
@@ -47,6 +48,11 @@ def search(
     folder, hypermodel = Path(out), hypermodel_for(settings)
     with claim_folder(folder, "tune", search_identity(settings, hypermodel)):
         oracle = open_oracle(settings, hypermodel, folder)
+        if killed := [result["trial"] for result in report.read_trials(folder) if was_killed(result)]:
+            (folder / "best.json").unlink(missing_ok=True)  # The winner may change.
+            oracle.retry(killed)
+            for number in killed:
+                (trial_folder(folder, number) / "result.json").unlink()
 
         def announce(trial_id: str | None) -> None:
             result = None if trial_id is None else read_json(trial_folder(folder, trial_id) / "result.json")

@@ -3,9 +3,11 @@
 import contextlib
 import os
 import shutil
+import subprocess
 import sys
 import time
 import traceback
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,29 +15,42 @@ import keras
 import keras_tuner
 
 from keras_densenet.errors import WriteError, first_line
+from keras_densenet.training.devices import is_out_of_memory
 from keras_densenet.training.folders import CHECKPOINTS, write_manifest
 from keras_densenet.training.runner import read_results
 from keras_densenet.utils.files import load_model, read_json, write_json
-from keras_densenet.utils.processes import cause_of_exit, child_process, exit_with_parent
+from keras_densenet.utils.processes import ENDED_BY_SIGNAL, cause_of_exit, child_process, exit_with_parent
 from tuning.settings import stored_hypermodel
 
 # The exit status of a trial that could not write. That says nothing about its values, so it is no result.
 MACHINE_FAULT = 74
+OUT_OF_MEMORY = "the trial ran out of memory"
+HEARTBEAT_SECONDS = 3
 
 
 def trial_folder(folder: Path, trial_id: str | int) -> Path:
     return folder / "trials" / str(int(trial_id))
 
 
-def run_trial(folder: Path, trial_id: str, values: dict[str, Any]) -> dict[str, Any]:
-    """Train a trial, unless it has finished, and return its result.json."""
+def run_trial(
+    folder: Path, trial_id: str, values: dict[str, Any], is_ours: Callable[[], bool]
+) -> dict[str, Any] | None:
+    """Train a trial, unless it has finished, and return its result.json.
+
+    `is_ours` is asked every few seconds. If it says no, the trial is stopped, and the result is None.
+    """
     own = trial_folder(folder, trial_id)
     if not (own / "result.json").exists():
         write_json(own / "values.json", values)
         began, log = time.monotonic(), own / "log.txt"
         environment = {"KERAS_BACKEND": keras.backend.backend()}
         with child_process("tuning.trial", (folder, trial_id), log, environment) as process:
-            failed = process.wait()
+            while process.poll() is None:
+                if not is_ours():
+                    return None
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(HEARTBEAT_SECONDS)
+        failed = process.returncode
         if failed == MACHINE_FAULT:
             raise WriteError(
                 f"Cannot write in {own}: the disk is full or read-only. Fix that, then repeat the command."
@@ -49,9 +64,16 @@ def run_trial(folder: Path, trial_id: str, values: dict[str, Any]) -> dict[str, 
             "seconds": time.monotonic() - began,
         }
         write_json(own / "result.json", result)
-    shutil.rmtree(own / CHECKPOINTS, ignore_errors=True)
+    result = read_json(own / "result.json")
+    if not was_killed(result):
+        shutil.rmtree(own / CHECKPOINTS, ignore_errors=True)
     (own / "values.json").unlink(missing_ok=True)
-    return read_json(own / "result.json")
+    return result
+
+
+def was_killed(result: dict[str, Any]) -> bool:
+    """Whether a signal or a lack of memory ended a trial, which says nothing about its values."""
+    return result.get("error", "").startswith((ENDED_BY_SIGNAL, OUT_OF_MEMORY))
 
 
 def _outcome(results: dict[str, Any]) -> dict[str, Any]:
@@ -83,5 +105,7 @@ if __name__ == "__main__":
     except Exception as error:
         with contextlib.suppress(OSError):  # The log may lie on a full disk too.
             traceback.print_exc()
-            print(first_line(error), file=sys.stderr, flush=True)
+            print(
+                OUT_OF_MEMORY if is_out_of_memory(error) else first_line(error), file=sys.stderr, flush=True
+            )
         os._exit(MACHINE_FAULT if isinstance(error, OSError) else 1)

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from keras_densenet.errors import InputError
 
+ENDED_BY_SIGNAL = "the process was ended by signal"
+
 
 @contextmanager
 def child_process(
@@ -54,7 +56,7 @@ def exit_with_parent() -> None:
 def cause_of_exit(process: subprocess.Popen[bytes], log: Path) -> str:
     """Why a child ended badly, in one line."""
     if process.returncode < 0:
-        return f"the process was ended by signal {-process.returncode}, perhaps for lack of memory"
+        return f"{ENDED_BY_SIGNAL} {-process.returncode}, perhaps for lack of memory"
     lines = log.read_text("utf-8", errors="replace").strip().splitlines()
     return lines[-1][:300] if lines else f"the process exited with status {process.returncode}"
 

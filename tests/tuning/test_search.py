@@ -1,8 +1,13 @@
+import contextlib
 import csv
 import json
+import os
+import signal
 import socket
 import threading
+import time
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import keras
 import pytest
@@ -120,3 +125,58 @@ def test_two_workers_score_each_point_as_an_ordinary_run_does(tmp_path, finished
     expected = json.loads((finished_run / "metrics.json").read_text())["history"][-1]["loss"]
     assert trials[3]["history"][-1]["loss"] == pytest.approx(expected, abs=1e-3)
     assert trials[1]["history"][-1]["loss"] != trials[3]["history"][-1]["loss"]
+
+
+def processes_of(module, folder):
+    """The process and parent ids of a module's running processes for one search."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if {module, str(folder)} <= set((process / "cmdline").read_text().split("\0")):
+                found.append(
+                    (int(process.name), int((process / "stat").read_text().rpartition(")")[2].split()[1]))
+                )
+    return found
+
+
+def kill_when_a_trial_runs(folder, which):
+    def watch():
+        deadline = time.monotonic() + 200
+        while not (trials := processes_of("tuning.trial", folder)) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        os.kill(trials[0][("trial", "worker").index(which)], signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+with_processes = [pytest.mark.slow, pytest.mark.once(on="torch")]
+
+
+@pytest.mark.parametrize("which", [pytest.param(each, marks=with_processes) for each in ("trial", "worker")])
+def test_a_killed_trial_is_retried_on_resuming_and_a_killed_workers_at_once(tmp_path, which):
+    settings = tuning.Search(RECIPE, TWO_POINTS, max_trials=1)
+    kill_when_a_trial_runs(tmp_path, which)
+    if which == "trial":
+        with pytest.raises(DenseNetError, match="signal 9"):
+            tuning.search(settings, tmp_path)
+    assert tuning.search(settings, tmp_path, workers=1 if which == "trial" else 2)["trial"] == 0
+    assert [row["status"] for row in table(tmp_path)] == ["completed"]
+
+
+@pytest.mark.slow
+@pytest.mark.once(on="torch")
+def test_a_worker_whose_chief_dies_ends_and_stops_its_trial(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    options = ("--out", tmp_path)
+    chief = start_python("-m", "apps", "tune", "--listen", address, "--workers", 0, "--epochs", 999, *options)
+    try:
+        wait_for((tmp_path / "run.json").exists, chief)
+        worker = start_python("-m", "apps", "tune", "--join", address, *options)
+        wait_for(lambda: processes_of("tuning.trial", tmp_path), worker)
+    finally:
+        chief.kill()
+        chief.communicate()
+    assert "No chief answers" in worker.communicate(timeout=60)[1] and not processes_of(
+        "tuning.trial", tmp_path
+    )
