@@ -26,6 +26,12 @@ def training(backend: str) -> Iterator[Comparison]:
     yield against_stock("memory an image", case, "growth")
 
 
+def applications(backend: str) -> Iterator[Comparison]:
+    case = Case("drop-in", backend)
+    yield against_stock("training step", case)
+    yield against_stock("peak memory", case, "peak")
+
+
 def torchvision(backend: str) -> Iterator[Comparison]:
     # bfloat16 is emulated on JAX's CPU, and the ONNX file is the same from every backend.
     for precision in ("float32",) if backend == "jax" else ("float32", "mixed_bfloat16"):
@@ -71,5 +77,6 @@ def depth(backend: str) -> Iterator[Comparison]:
 
 
 SECTIONS = {
-    section.__name__: section for section in (training, torchvision, prediction, vqa, variants, depth)
+    section.__name__: section
+    for section in (training, applications, torchvision, prediction, vqa, variants, depth)
 }

@@ -20,7 +20,7 @@ def build(case: Case) -> keras.Model:
     if case.model == "paper":
         return kd.DilatedDenseNetVQA(dilation_base=case.dilation_base) if ours else stock_paper_model(case)
     if case.model.isdecimal():
-        family = kd if ours else keras.applications
+        family = {"ours": kd, "drop-in": kd.applications}.get(case.library, keras.applications)
         options = {"dropout": case.dropout} if ours else {}
         model = getattr(family, f"DenseNet{case.model}")(weights=None, input_shape=shape, **options)
         if case.dropout and not ours:

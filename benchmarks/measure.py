@@ -14,7 +14,7 @@ from pathlib import Path
 class Case:
     """One process's work."""
 
-    library: str  # "ours", "stock" (keras.applications, or stock layers) or "torchvision"
+    library: str  # "ours", "drop-in", "stock" (keras.applications, or stock layers) or "torchvision"
     backend: str = "torch"
     task: str = "train"  # or "predict" or "onnx"
     model: str = "121"  # or "169", "bc100", "paper", "quick", or "block" and a depth, as in "block24"

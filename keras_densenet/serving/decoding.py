@@ -115,7 +115,7 @@ def _bmp(data: Tensor) -> tuple[Tensor, Tensor]:
     """TensorFlow's own decoder takes a palette's indices for gray levels."""
     start, header, width, height = (integer(data, offset, 4) for offset in (10, 14, 18, 22))
     depth, compression = integer(data, 28, 2), integer(data, 30, 4)
-    # With bit fields, 32 bits are read if they are in the usual order: blue, green, red, and alpha or nothing.
+    # Bit fields are read only in the usual order: blue, green, red, and alpha or nothing.
     has_alpha = (compression == 3) & (header >= 56) & (cut(data, 66, 4) == b"\0\0\0\xff")
     usual_fields = (compression == 3) & (depth == 32) & (cut(data, 54, 12) == BGR_MASKS)
     plain = (compression == 0) & tf.reduce_any(tf.equal(depth, [8, 24, 32]))
