@@ -8,6 +8,7 @@ import typer
 
 from apps.commands.ask import ask
 from apps.commands.classify import classify
+from apps.commands.embed import embed
 from apps.commands.evaluate import evaluate
 from apps.commands.export import export
 from apps.commands.finetune import finetune
@@ -24,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,  # The boxed layout breaks long words, and puts a type after every flag.
     context_settings={"max_content_width": 110},
 )
-for command in (train, tune, reproduce, finetune, evaluate, ask, generate, classify, export):
+for command in (train, tune, reproduce, finetune, evaluate, ask, generate, classify, embed, export):
     app.command()(command)
 
 

@@ -10,6 +10,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+MAX_ROWS = 100
 _PLAIN: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
 results = Console(**_PLAIN)
 messages = Console(stderr=True, **_PLAIN)
@@ -36,13 +37,15 @@ def show_json(content: object) -> None:
     print(json.dumps(content, indent=2))
 
 
-def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
+def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]], console: Console = results) -> None:
+    rows, table = list(rows), Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
     for column in table.columns[1:]:
         column.justify = "right"
-    for row in rows:
+    for row in rows[:MAX_ROWS]:
         table.add_row(*map(printable, row))
-    results.print(table)
+    console.print(table)
+    if len(rows) > MAX_ROWS:
+        console.print(f" and {len(rows) - MAX_ROWS:,} more, which the JSON has")
 
 
 def show_accuracy(split: str, scores: Mapping[str, Any]) -> None:
@@ -71,5 +74,30 @@ def show_class_scores(split: str, scores: Mapping[str, Any]) -> None:
 
 
 def show_contents(folder: Path) -> None:
-    entries = sorted(entry for entry in folder.glob("[!.]*") if entry.name not in ("run.json", "oracle.json"))
+    entries = sorted(
+        entry
+        for entry in folder.glob("[!.]*")
+        if entry.name not in ("run.json", "oracle.json", "images.json")
+    )
     say(f"In {folder}: {', '.join(entry.name + '/' * entry.is_dir() for entry in entries)}")
+
+
+def show_summary(summary: Mapping[str, Any], console: Console) -> None:
+    """How a dataset was read."""
+    splits, (black, white) = summary["splits"], summary["pixel_range"]
+    lines = [
+        f"{purpose.capitalize()}: {', '.join(names)}"
+        for purpose, names in summary["columns"].items()
+        if names
+    ]
+    lines = [f"Columns. {'. '.join(lines)}."] if lines else []
+    kind = "any number of labels" if summary["multi_label"] else "one class"
+    groups = f", in {summary['groups']:,} groups" if summary["groups"] else ""
+    lines.append(
+        f"{summary['images']:,} images with {kind} each{groups}. Pixels run from {black} to {white}."
+    )
+    console.print(printable("\n".join(lines)), soft_wrap=True)
+    counts = [(name, *each.values()) for name, each in summary["class_counts"].items()]
+    show_table(("Class", *map(str.capitalize, splits)), [("all images", *splits.values()), *counts], console)
+    for line in summary["notes"]:
+        console.print(printable(line), soft_wrap=True)

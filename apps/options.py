@@ -1,5 +1,6 @@
 """Options that several commands share. One that is left out is None, and the library's default applies."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -42,6 +43,16 @@ Preset = Annotated[
 TrainScenes = Annotated[int | None, Option(help="The number of training scenes.")]
 Ternary = Annotated[bool | None, Option("--ternary", help="Add questions about two colours.")]
 ImageSize = Annotated[int | None, Option(help="The height and width of an image, in pixels.")]
+AnyImageSize = Annotated[
+    str | None, Option(metavar="SIZE", help="In pixels: 224, or height x width as in 192x256.")
+]
+Weights = Annotated[
+    str | None, Option(help="imagenet, a Hugging Face name, a file, or none to train from scratch.")
+]
+Resize = Annotated[
+    Literal["pad", "squash", "crop"] | None,
+    Option(help="How an image is fitted to the size. Only crop loses part of it."),
+]
 DataFile = Annotated[
     Path | None,
     Option(help="An .npz from `generate`, or the common generator's pickle, in place of new scenes."),
@@ -54,13 +65,27 @@ Scaling = Annotated[
 Explain = Annotated[bool, Option("--explain", help="Draw a Grad-CAM heat map of the result.")]
 ExplainFolder = Annotated[Path | None, Option(help="The folder for heat maps. By default, new under runs/.")]
 
+PathColumn = Annotated[str | None, Option(metavar="NAME", help="In a CSV file, the column of paths or ids.")]
+SplitColumn = Annotated[
+    str | None, Option(metavar="NAME", help="In a CSV file, the column of splits, or none.")
+]
+GroupColumn = Annotated[
+    str | None,
+    Option(metavar="NAME", help="In a CSV file, the patient or other group to keep together, or none."),
+]
+Uncertain = Annotated[
+    Literal["ignore", "0", "1"] | None, Option(help="In a CSV file, what an uncertain label counts as.")
+]
+MultiLabel = Annotated[
+    bool, Option("--multi-label", help="In a CSV file, an image may have several labels or none.")
+]
 LabelColumns = Annotated[
     list[str] | None,
     Option(metavar="NAME", help="In a CSV file, the column of labels. Repeat it for columns of 0 and 1."),
 ]
 LabelSeparator = Annotated[str | None, Option(help="In a CSV file, what stands between an image's labels.")]
 ImageFolder = Annotated[
-    Path | None, Option(help="For a CSV file, where relative paths start, if not beside it.")
+    Path | None, Option(help="For a CSV file, where its images are, if not below its folder.")
 ]
 
 Distribute = Annotated[
@@ -77,5 +102,16 @@ def given(**options: Any) -> dict[str, Any]:
 
 def explanation_folder(explain: bool, out: Path | None) -> Path | None:
     if out and not explain:
-        raise BadParameter("--out is for the pictures that --explain draws.")
+        raise BadParameter("--out is for the heat maps that --explain draws, or for classify a .csv file.")
     return (out or new_run_folder("explain")) if explain else None
+
+
+def table_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of `Columns` that a command's options give."""
+    names = {
+        "label_column": "labels",
+        "label_separator": "separator",
+        **{f"{each}_column": each for each in ("path", "split", "group")},
+    }
+    names |= {name: name for name in ("image_folder", "uncertain", "multi_label")}
+    return {field: options[option] for option, field in names.items() if options.get(option)}

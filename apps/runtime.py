@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +19,6 @@ import typer
 
 from apps.console import complain, note
 
-INTERRUPTED = 130
 REMINDER_SECONDS = 1
 
 
@@ -33,7 +33,8 @@ def running(resumable_in: Path | None = None, needs_tensorflow: bool = True) -> 
         from keras_densenet.training.devices import is_out_of_memory
 
         try:
-            with _repeating_interrupts():
+            with _repeating_interrupts(), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", module="PIL|pydicom")  # About metadata that is not used.
                 yield
         except BrokenPipeError:
             raise
@@ -43,12 +44,12 @@ def running(resumable_in: Path | None = None, needs_tensorflow: bool = True) -> 
             if not is_out_of_memory(error):
                 raise
             _fail("Out of memory. Try a smaller batch, image or model.")
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         note(
             "Interrupted."
             + (f" To resume, repeat the command with --out {resumable_in}" if resumable_in else "")
         )
-        raise typer.Exit(INTERRUPTED) from None
+        raise typer.Exit(128 + (stop.args[0] if stop.args else signal.SIGINT)) from None
 
 
 def new_run_folder(label: str) -> Path:
@@ -58,21 +59,22 @@ def new_run_folder(label: str) -> Path:
 
 @contextmanager
 def _repeating_interrupts() -> Iterator[None]:
-    """Repeat a Ctrl-C until it gets through: JAX drops one that comes while it hands an array to NumPy."""
+    """Make SIGTERM clean up as Ctrl-C does. Both repeat, since JAX drops one while it converts an array."""
     reminders: list[threading.Timer] = []
 
-    def interrupt(*_: object) -> NoReturn:
-        reminders.append(threading.Timer(REMINDER_SECONDS, _thread.interrupt_main))
+    def interrupt(number: int, _: object) -> NoReturn:
+        reminders.append(threading.Timer(REMINDER_SECONDS, _thread.interrupt_main, [number]))
         reminders[-1].start()
-        raise KeyboardInterrupt
+        raise KeyboardInterrupt(number)
 
-    previous = signal.signal(signal.SIGINT, interrupt)
+    previous = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
     finally:
         for reminder in reminders:
             reminder.cancel()
-        signal.signal(signal.SIGINT, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 def _fail(problem: object) -> NoReturn:

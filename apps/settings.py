@@ -2,8 +2,10 @@
 
 import difflib
 import json
+import re
+import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -62,13 +64,39 @@ def _converted(settings_class: type, values: Mapping[str, Any], source: str) -> 
 
 
 def _as_type(hint: Any, value: Any) -> Any:
-    adapter = pydantic.TypeAdapter(hint)
+    adapter, kinds = (
+        pydantic.TypeAdapter(hint),
+        typing.get_args(hint) if isinstance(hint, types.UnionType) else (hint,),
+    )
     if not isinstance(value, str):
         return adapter.validate_json(json.dumps(value), strict=True)
-    if value.lower() in ("none", "null") and type(None) in typing.get_args(hint):
+    if value.lower() in ("none", "null") and type(None) in kinds:
         return None
-    is_tuple = typing.get_origin(hint) is tuple
-    return adapter.validate_python(value.strip("()[], ").split(",") if is_tuple else value)
+    parts = re.split("[,x×]", value.strip("()[], "))
+    is_tuple = any(typing.get_origin(kind) is tuple for kind in kinds) and not (
+        int in kinds and len(parts) == 1
+    )
+    return adapter.validate_python(parts if is_tuple else value)
+
+
+def search_candidates(settings_class: type, searches: Iterable[str]) -> dict[str, Any]:
+    """From --search KEY=A,B,C or KEY=LOW:HIGH. Slashes part values that have commas themselves."""
+    found: dict[str, Any] = {}
+    for search in searches:
+        key, equals, text = search.partition("=")
+        if not equals:
+            raise InputError(f"--search takes KEY=A,B,C or KEY=LOW:HIGH, not {search!r}.")
+        key, separator = (
+            key.strip().replace("-", "_"),
+            ":" if ":" in text else "/" if re.fullmatch(r"[\d, ]+/.*", text) else ",",
+        )
+        values = [
+            _converted(settings_class, {key: each.strip()}, "--search")[key] for each in text.split(separator)
+        ]
+        if separator == ":" and not (len(values) == 2 and all(type(each) in (int, float) for each in values)):
+            raise InputError(f"A range is two numbers, as in learning_rate=1e-4:1e-2, not {search!r}.")
+        found[key] = dict(zip(("low", "high"), values, strict=True)) if separator == ":" else values
+    return found
 
 
 def check_all_used(unused: Mapping[str, str]) -> None:

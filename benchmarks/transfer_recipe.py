@@ -10,12 +10,17 @@ from typing import Any
 import keras
 
 import keras_densenet as kd
+from keras_densenet.training.devices.tensorflow_devices import without_autotuning
 
 
 def tutorial(densenet: Any, data: Path, weights: Path, size: int) -> float:
     """Train a new head for two epochs, then everything for one at a low rate. Returns the test accuracy."""
+    # With autotuning, each call of `fit` ends after a wait of up to a minute, which would hide any
+    # difference.
     train, test = (
-        keras.utils.image_dataset_from_directory(data / split, image_size=(size, size), verbose=False)
+        without_autotuning(
+            keras.utils.image_dataset_from_directory(data / split, image_size=(size, size), verbose=False)
+        )
         for split in ("train", "test")
     )
     augment = keras.Sequential([keras.layers.RandomFlip("horizontal"), keras.layers.RandomRotation(0.1)])

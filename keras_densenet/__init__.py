@@ -1,12 +1,13 @@
 """DenseNets for Keras 3, the same on TensorFlow, JAX and torch."""
 
 from keras_densenet import applications, layers, training
+from keras_densenet.classifier.embedding import embed
+from keras_densenet.classifier.evaluation import evaluate
 from keras_densenet.classifier.gradcam import grad_cam
-from keras_densenet.classifier.metrics import evaluate
 from keras_densenet.classifier.prediction import classify
 from keras_densenet.classifier.settings import Finetuning
 from keras_densenet.classifier.task import finetune
-from keras_densenet.data.tables import Columns
+from keras_densenet.data.tables.options import Columns
 from keras_densenet.errors import DenseNetError, DivergedError, ExportError, InputError, WriteError
 from keras_densenet.kernels import reference_kernels
 from keras_densenet.models.baselines import CnnMlpVQA, RelationNetworkVQA
@@ -46,6 +47,7 @@ __all__ = [
     "all_devices",
     "applications",
     "classify",
+    "embed",
     "evaluate",
     "export",
     "finetune",

@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras_densenet.data.loader import WHOLE, Shard
 from keras_densenet.errors import check_choice, check_integer
 from keras_densenet.training.devices import reserve_gpus_for_keras
+from keras_densenet.training.devices.tensorflow_devices import without_autotuning
 from keras_densenet.training.task import MAX_SEED
 from keras_densenet.utils.types import Tensor
 from sort_of_clevr.answers import answer
@@ -73,7 +74,9 @@ class SplitPipeline(ABC):
     def _batches(self, epochs: tf.data.Dataset, cardinality: int, shard: Shard = WHOLE) -> tf.data.Dataset:
         plans = epochs.flat_map(lambda epoch: self._plan(epoch, shard))
         batches = plans.map(lambda indices, key: self._batch(indices, key, shard), num_parallel_calls=2)
-        return batches.apply(tf.data.experimental.assert_cardinality(cardinality)).prefetch(2)
+        return without_autotuning(
+            batches.apply(tf.data.experimental.assert_cardinality(cardinality)).prefetch(2)
+        )
 
     def _plan(self, epoch: Tensor, shard: Shard) -> tf.data.Dataset:
         """The scene indices and the random key of each batch."""

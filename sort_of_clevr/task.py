@@ -1,9 +1,8 @@
 """Sort-of-CLEVR as a task for `keras_densenet.training.run`."""
 
 import hashlib
-import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -38,6 +37,7 @@ class SortOfClevrTask(Task):
 
     kind = "train"
     score = "relational"
+    data_settings = ("preset", "seed", "data", "ternary", "validation_scenes", "test_scenes")
     settings: Recipe
 
     def __init__(self, recipe: Recipe) -> None:
@@ -46,7 +46,7 @@ class SortOfClevrTask(Task):
         if recipe.data is not None:
             with tf.device("CPU"):  # The parent of a search must leave the GPUs' memory to its trials.
                 self.settings = _fitted_to_file(recipe, recipe.data)
-        self._ternary, self._image_size = bool(self.settings.ternary), self.settings.image_size or IMAGE_SIZE
+        self._ternary = bool(self.settings.ternary)
         self.curves = families(self._ternary)
 
     @cached_property
@@ -57,8 +57,12 @@ class SortOfClevrTask(Task):
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     @property
-    def steps_per_epoch(self) -> int:
-        return math.ceil(self.settings.train_scenes / self.settings.batch_size)
+    def training_examples(self) -> int:
+        return self.settings.train_scenes
+
+    @property
+    def _image_size(self) -> int:
+        return self.settings.image_size or IMAGE_SIZE
 
     def describe(self) -> str:
         recipe = self.settings
@@ -68,8 +72,10 @@ class SortOfClevrTask(Task):
         return text
 
     def with_settings(self, **changes: Any) -> Self:
-        self.settings.changed(**changes)  # It refuses settings that the model does not have.
-        return super().with_settings(**changes)
+        settings = self.settings.changed(**changes)  # It knows which settings follow from the model.
+        if settings.data and changes.keys() & {"image_size", "train_scenes", "augment"}:
+            settings = _fitted_to_file(settings, settings.data)
+        return super().with_settings(**asdict(settings))
 
     def hyperparameters(self) -> dict[str, Any]:
         changes = {
@@ -119,12 +125,8 @@ class SortOfClevrTask(Task):
     def batches(self, first_epoch: int, shard: Shard) -> tf.data.Dataset:
         return self.split("train").batches_from(first_epoch, shard)
 
-    @cached_property
-    def _validation(self) -> tf.data.Dataset:
-        return self.split("validation").epoch(0)
-
     def validate(self, model: keras.Model) -> dict[str, float]:
-        scores = keras_scores(model, self._validation)
+        scores = keras_scores(model, self.split("validation").epoch(0))
         return {name: scores[name] for name in ("loss", *self.curves, "combined")}
 
     def report(self, model: keras.Model, folder: Path) -> dict[str, Any]:

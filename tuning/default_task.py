@@ -7,7 +7,7 @@ import keras_tuner
 
 import sort_of_clevr as soc
 from tuning.hypermodel import TaskHyperModel
-from tuning.space import SearchSpace
+from tuning.space import Range, SearchSpace
 
 OBJECTIVE = keras_tuner.Objective(f"val_{soc.SortOfClevrTask.score}", "max")
 # A trial is a short run: these replace the preset's own.
@@ -16,6 +16,10 @@ TRIAL_BUDGET: dict[str, Any] = {"epochs": 4, "train_scenes": 2450}
 
 def trial_recipe(**changes: Any) -> soc.Recipe:
     return soc.recipe(**TRIAL_BUDGET | changes)
+
+
+def task_for_recipe(recipe: soc.Recipe) -> soc.SortOfClevrTask:
+    return soc.SortOfClevrTask(recipe)
 
 
 def stored_recipe(stored: dict[str, Any]) -> soc.Recipe:
@@ -37,9 +41,9 @@ class DilatedDenseNetHyperModel(TaskHyperModel):
     def __init__(
         self,
         preset: str | soc.Recipe = "quick",
-        growth_rate: Sequence[int] = SearchSpace.growth_rate,
-        dilation_base: Sequence[int] = SearchSpace.dilation_base,
-        dropout: Sequence[float] = SearchSpace.dropout,
+        growth_rate: Sequence[int] | Range | None = SearchSpace.growth_rate,
+        dilation_base: Sequence[int] | Range | None = SearchSpace.dilation_base,
+        dropout: Sequence[float] | Range | None = SearchSpace.dropout,
         **changes: Any,
     ) -> None:
         recipe = (soc.recipe(preset) if isinstance(preset, str) else preset).changed(**changes)

@@ -1,14 +1,17 @@
 """Any task as a keras-tuner HyperModel."""
 
 import tempfile
+from contextlib import nullcontext
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import keras
 import keras_tuner
 
+from keras_densenet.errors import InputError
 from keras_densenet.training import Task, run
-from tuning.space import SearchSpace
+from tuning.space import Range, SearchSpace, decoded
 
 
 class TaskHyperModel(keras_tuner.HyperModel):
@@ -23,7 +26,11 @@ class TaskHyperModel(keras_tuner.HyperModel):
         self.task, self.space = task, space
         self.objective = keras_tuner.Objective(f"val_{task.score}", "max")
         for setting, values in space.candidates().items():
-            for value in values:
+            if setting in task.data_settings or setting not in asdict(task.settings):
+                raise InputError(
+                    f"{setting} cannot be searched: it is no setting, or it changes the validation data."
+                )
+            for value in (values.low, values.high) if isinstance(values, Range) else values:
                 task.with_settings(**{setting: value})  # Refuses an impossible candidate before any trial.
 
     def declare_hyperparameters(self, hp: keras_tuner.HyperParameters) -> None:
@@ -31,8 +38,8 @@ class TaskHyperModel(keras_tuner.HyperModel):
 
     def task_for(self, hp: keras_tuner.HyperParameters, epochs: int | None = None) -> Task:
         self.declare_hyperparameters(hp)
-        values = {name: hp.get(name) for name in self.space.candidates()}
-        return self.task.with_settings(**values, epochs=epochs or self.task.settings.epochs)
+        values = {name: decoded(hp.get(name)) for name in self.space.candidates()}
+        return self.task.with_settings(**values | ({"epochs": epochs} if epochs else {}))
 
     def build(self, hp: keras_tuner.HyperParameters) -> keras.Model:
         task = self.task_for(hp)
@@ -55,8 +62,8 @@ class TaskHyperModel(keras_tuner.HyperModel):
         A Hyperband promotion arrives with its weights and an `initial_epoch`. It gets a new warm-up
         and decay over its own epochs, so that every round is scored at the end of a schedule.
         """
-        with tempfile.TemporaryDirectory() as scratch:
-            results = run(self.task_for(hp, epochs), out or scratch, model=model, test=False, x=x, **options)
+        with nullcontext(out) if out else tempfile.TemporaryDirectory() as folder:
+            results = run(self.task_for(hp, epochs), folder, model=model, test=False, x=x, **options)
         history = keras.callbacks.History()
         history.set_model(model)
         history.on_train_begin()

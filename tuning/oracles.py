@@ -35,7 +35,7 @@ class DurableOracle(keras_tuner.Oracle):
     """
 
     file: Path
-    space_size: int
+    space_size: float
     last_heard: dict[str, float]
     on_trial_end: Callable[[str], None] | None = None
 
@@ -96,7 +96,7 @@ class DurableOracle(keras_tuner.Oracle):
             self.on_trial_end(trial.trial_id)
 
     def planned_trials(self) -> int:
-        return min(self.max_trials, self.space_size)
+        return int(min(self.max_trials, self.space_size))
 
     def is_finished(self) -> bool:
         return not self._retry_queue and len(self.end_order) >= self.planned_trials()
@@ -152,15 +152,15 @@ class HyperbandOracle(DurableOracle, keras_tuner.oracles.HyperbandOracle):
 
     def _get_size(self, bracket_num: int, round_num: int) -> int:
         # A round that cannot be filled would end the search before any promotion.
-        return min(super()._get_size(bracket_num, round_num), self.space_size)
+        return int(min(super()._get_size(bracket_num, round_num), self.space_size))
 
     def planned_trials(self) -> int:
-        planned, untried = 0, self.space_size
+        planned, untried = 0.0, self.space_size
         for bracket in reversed(range(self._get_num_brackets())):
             sizes = [self._get_size(bracket, number) for number in range(bracket + 1)]
             planned += sum(sizes) if sizes[0] <= untried else untried
             untried = max(0, untried - sizes[0])
-        return min(self.max_trials, planned)
+        return int(min(self.max_trials, planned))
 
 
 def open_oracle(search: Search, hypermodel: TaskHyperModel, folder: Path) -> DurableOracle:
@@ -175,7 +175,9 @@ def open_oracle(search: Search, hypermodel: TaskHyperModel, folder: Path) -> Dur
     }
     oracle: DurableOracle
     if search.tuner == "hyperband":
-        oracle = HyperbandOracle(max_epochs=search.recipe.epochs, factor=HYPERBAND_FACTOR, **options)
+        oracle = HyperbandOracle(
+            max_epochs=hypermodel.task.settings.epochs, factor=HYPERBAND_FACTOR, **options
+        )
     elif search.tuner == "bayesian":
         oracle = BayesianOracle(num_initial_points=BAYESIAN_RANDOM_TRIALS, **options)
     else:
@@ -183,9 +185,11 @@ def open_oracle(search: Search, hypermodel: TaskHyperModel, folder: Path) -> Dur
     oracle.max_trials = search.max_trials or (
         MAX_TRIALS if search.tuner == "hyperband" else DEFAULT_MAX_TRIALS
     )
-    oracle.file, oracle.space_size, oracle.verbose = folder / "oracle.json", search.space.size(), 0
+    oracle.file, oracle.space_size, oracle.verbose = folder / "oracle.json", hypermodel.space.size(), 0
     oracle.last_heard = {}
-    oracle._max_collisions = 20 * oracle.space_size  # The default gives up with values still untried.
+    oracle._max_collisions = 20 * min(
+        oracle.space_size, MAX_TRIALS
+    )  # The default gives up with values still untried.
     if oracle.file.exists():
         oracle.reload()
     return oracle

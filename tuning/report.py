@@ -1,16 +1,17 @@
 """A search's results: best.json, trials.csv, a plot and the winner's model."""
 
-import csv
+import json
 import shutil
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from keras_densenet.errors import InputError
 from keras_densenet.training.runner import provenance
-from keras_densenet.utils.files import atomically, load_model, read_json, write_json
+from keras_densenet.utils.files import atomically, load_model, read_json, write_csv, write_json
 from keras_densenet.utils.plots import figure_at
 from keras_densenet.utils.types import PathLike
 from tuning.hypermodel import TaskHyperModel
+from tuning.space import Range
 from tuning.trial import trial_folder
 
 Result: TypeAlias = dict[str, Any]
@@ -66,31 +67,27 @@ def write_table(folder: Path, hypermodel: TaskHyperModel, results: list[Result])
         "seconds",
         "error",
     )
-    with (
-        atomically(folder / "trials.csv") as temporary,
-        temporary.open("w", newline="", encoding="utf-8") as file,
-    ):
-        table = csv.DictWriter(file, columns, extrasaction="ignore")
-        table.writeheader()
-        for result in results:
-            row = result | {
-                f"val_{name}": round(score, 5) for name, score in result.get("validation", {}).items()
-            }
-            row |= {
-                "status": "failed" if "error" in result else "completed",
-                "seconds": round(result["seconds"], 1),
-            }
-            if result.get("error", "").startswith(tuple("=+-@")):
-                row["error"] = "'" + result["error"]  # A spreadsheet would take it for a formula.
-            table.writerow(row)
+
+    def row(result: Result) -> list[object]:
+        cells = result | {
+            f"val_{name}": round(score, 5) for name, score in result.get("validation", {}).items()
+        }
+        cells |= {
+            "status": "failed" if "error" in result else "completed",
+            "seconds": round(result["seconds"], 1),
+        }
+        return [cells.get(name) for name in columns]
+
+    write_csv(folder / "trials.csv", [columns, *map(row, results)])
 
 
 def _plot(path: Path, hypermodel: TaskHyperModel, results: list[Result]) -> None:
     space, score = hypermodel.space.candidates(), hypermodel.task.score
     budgets = sorted({result["epochs"] for result in results}, reverse=True)
     with figure_at(path, 11, 3.8) as figure:
-        panels = figure.subplots(1, len(space), sharey=True)
+        panels = figure.subplots(1, len(space), sharey=True, squeeze=False)[0]
         for axes, (name, candidates) in zip(panels, space.items(), strict=True):
+            names = [] if isinstance(candidates, Range) else list(map(json.dumps, candidates))
             groups: list[tuple[str, list[Result], dict[str, Any]]] = [
                 (
                     f"{epochs} epoch{'s' * (epochs > 1)}",
@@ -101,11 +98,23 @@ def _plot(path: Path, hypermodel: TaskHyperModel, results: list[Result]) -> None
             ]
             ring = {"s": 160, "facecolors": "none", "edgecolors": "black"}
             for label, group, style in (*groups, ("winner", results[:1], ring)):
-                places = [candidates.index(result[name]) for result in group]
+                values = [result[name] for result in group]
+                places = (
+                    values
+                    if isinstance(candidates, Range)
+                    else [names.index(json.dumps(each)) for each in values]
+                )
                 axes.scatter(
                     places, [100 * result["validation"][score] for result in group], label=label, **style
                 )
-            axes.set_xticks(range(len(candidates)), map(str, candidates))
-            axes.set(xlabel=name.replace("_", " "), xlim=(-0.5, len(candidates) - 0.5))
+            axes.set_xlabel(name.replace("_", " "))
+            if names:
+                axes.set(
+                    xticks=range(len(names)),
+                    xticklabels=list(map(str, candidates)),
+                    xlim=(-0.5, len(names) - 0.5),
+                )
+            elif candidates.is_logarithmic:
+                axes.set_xscale("log")
         panels[0].set_ylabel(f"validation score ({score.replace('_', ' ')}), %")
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")

@@ -10,6 +10,7 @@ from keras_densenet.utils.files import read_json
 from keras_densenet.utils.processes import parse_address
 from keras_densenet.utils.types import PathLike
 from tuning import report
+from tuning.hypermodel import TaskHyperModel
 from tuning.oracles import open_oracle
 from tuning.settings import Search, hypermodel_for, search_identity
 from tuning.trial import trial_folder, was_killed
@@ -26,6 +27,7 @@ def search(
     workers: int = 1,
     listen: str | None = None,
     progress: Progress = lambda result, done, planned: None,
+    hypermodel: TaskHyperModel | None = None,
 ) -> dict[str, Any]:
     """Search, test the winner and write the results. Returns what best.json holds.
 
@@ -41,11 +43,13 @@ def search(
         listen: "host:port" at which workers on other machines can `join`. It has no authentication.
         progress: called at the start with None, then with each finished trial's result; and with
             the numbers of finished and of planned trials.
+        hypermodel: the one for `settings`, if it has been made, since making it reads all of the data.
     """
     check_integer("workers", workers, low=0 if listen else 1, high=MAX_WORKERS)
     if listen:
         parse_address(listen)
-    folder, hypermodel = Path(out), hypermodel_for(settings)
+    folder, hypermodel = Path(out), hypermodel or hypermodel_for(settings)
+    hypermodel.task.check(folder)
     with claim_folder(folder, "tune", search_identity(settings, hypermodel)):
         oracle = open_oracle(settings, hypermodel, folder)
         if killed := [result["trial"] for result in report.read_trials(folder) if was_killed(result)]:

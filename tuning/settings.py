@@ -1,18 +1,23 @@
-"""The settings of a search."""
+"""The settings of a search, and the task that they stand for."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import keras_densenet as kd
+from keras_densenet.classifier.task import ClassifierTask
 from keras_densenet.errors import InputError, check_choice, check_integer
 from keras_densenet.training.folders import read_settings
-from tuning.default_task import DilatedDenseNetHyperModel, stored_recipe, trial_recipe
+from keras_densenet.utils.types import PathLike
+from tuning.default_task import stored_recipe, task_for_recipe, trial_recipe
 from tuning.hypermodel import TaskHyperModel
-from tuning.space import SearchSpace
+from tuning.space import Range, SearchSpace
 
 TUNERS = ("bayesian", "hyperband", "random")
 DEFAULT_MAX_TRIALS = 10
 MAX_TRIALS = 10_000
+# Pretrained weights fix the architecture.
+PRETRAINED_SPACE = SearchSpace.of({"learning_rate": Range(1e-4, 2.5e-3), "dropout": (0.0, 0.2, 0.5)})
 
 
 @dataclass(frozen=True)
@@ -20,42 +25,78 @@ class Search:
     """The settings of `search`.
 
     Args:
-        recipe: the task's settings, shared by every trial. Its `epochs` is the most that a model trains for.
+        recipe: the settings that every trial shares: the default task's, or a `kd.Finetuning` for images of
+            your own. Its `epochs` is the most that a model trains for.
+        space: by default, growth rate, dilation base and dropout; from pretrained weights, learning rate
+            and dropout.
         max_trials: a cap on the trials, including Hyperband's promotions. None is 10, or all of
             Hyperband's brackets.
+        data, columns: with a `kd.Finetuning`, as for `kd.finetune`.
     """
 
     recipe: Any = field(default_factory=trial_recipe)
-    space: SearchSpace = field(default_factory=SearchSpace)
+    space: Any = None
     tuner: str = "bayesian"
     max_trials: int | None = None
+    data: PathLike | None = None
+    columns: kd.Columns | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "space", self.space or default_space(self.recipe))
         check_choice("tuner", self.tuner, TUNERS)
         if self.max_trials is not None:
             check_integer("max_trials", self.max_trials, high=MAX_TRIALS)
+        if isinstance(self.recipe, kd.Finetuning) != (self.data is not None):
+            raise InputError(
+                "A search takes `data` together with a Finetuning as its recipe, and not otherwise."
+            )
+        if self.tuner == "hyperband" and "epochs" in self.space.candidates():
+            raise InputError("Hyperband chooses the epochs itself, so they cannot be searched.")
+
+
+def default_space(recipe: Any) -> SearchSpace:
+    return PRETRAINED_SPACE if isinstance(recipe, kd.Finetuning) and recipe.weights else SearchSpace()
 
 
 def hypermodel_for(search: Search) -> TaskHyperModel:
-    return DilatedDenseNetHyperModel(search.recipe, **search.space.candidates())
+    task = (
+        task_for_recipe(search.recipe)
+        if search.data is None
+        else ClassifierTask(search.data, search.recipe, search.columns)
+    )
+    return TaskHyperModel(task, search.space)
 
 
 def search_identity(search: Search, hypermodel: TaskHyperModel) -> dict[str, Any]:
     """What run.json holds. It lacks `max_trials`, which may be raised later."""
     recipe = hypermodel.task.identity()
-    digest = recipe.pop("data_sha256")
-    return {
+    identity = {
+        "data_sha256": recipe.pop("data_sha256"),
         "recipe": recipe,
-        "space": search.space.candidates(),
+        "space": search.space.as_json(),
         "tuner": search.tuner,
-        "data_sha256": digest,
     }
+    if search.data is None:
+        return identity
+    columns = asdict(search.columns or kd.Columns())
+    columns["image_folder"] = columns["image_folder"] and str(Path(columns["image_folder"]).absolute())
+    return identity | {"images": str(Path(search.data).absolute()), "columns": columns}
 
 
 def stored_hypermodel(folder: Path) -> TaskHyperModel:
     """The HyperModel of the search in a folder, for its workers and trials."""
     stored = read_settings(folder, "tune")
-    hypermodel = hypermodel_for(Search(stored_recipe(stored["recipe"]), SearchSpace(**stored["space"])))
+    space = SearchSpace.of(stored["space"])
+    if "images" in stored:
+        search = Search(
+            kd.Finetuning(**stored["recipe"]),
+            space,
+            data=stored["images"],
+            columns=kd.Columns(**stored["columns"]),
+        )
+    else:
+        search = Search(stored_recipe(stored["recipe"]), space)
+    hypermodel = hypermodel_for(search)
     if hypermodel.task.data_digest != stored["data_sha256"]:
         raise InputError(f"The data of the search in {folder} is different here. Copy the chief's.")
     return hypermodel

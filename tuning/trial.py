@@ -21,6 +21,7 @@ from keras_densenet.training.runner import read_results
 from keras_densenet.utils.files import load_model, read_json, write_json
 from keras_densenet.utils.processes import ENDED_BY_SIGNAL, cause_of_exit, child_process, exit_with_parent
 from tuning.settings import stored_hypermodel
+from tuning.space import decoded
 
 # The exit status of a trial that could not write. That says nothing about its values, so it is no result.
 MACHINE_FAULT = 74
@@ -58,7 +59,7 @@ def run_trial(
         parent = values.get("tuner/trial_id")
         result = {
             "trial": int(trial_id),
-            **{name: value for name, value in values.items() if not name.startswith("tuner/")},
+            **{name: decoded(value) for name, value in values.items() if not name.startswith("tuner/")},
             "promoted_from": None if parent is None else int(parent),
             **({"error": cause_of_exit(process, log)} if failed else _outcome(read_results(own))),
             "seconds": time.monotonic() - began,

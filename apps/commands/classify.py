@@ -4,16 +4,19 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, BadParameter, Exit, Option
+from typer import Argument, BadParameter, Context, Exit, Option
 
 from apps import options
 from apps.console import complain, say, show_json
-from apps.options import explanation_folder, given
+from apps.options import explanation_folder, given, table_options
 from apps.runtime import running
 
 
 def classify(
-    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files, or folders of them.")],
+    context: Context,
+    images: Annotated[
+        list[Path], Argument(metavar="IMAGE...", help="Image files, or folders or CSV files of them.")
+    ],
     model: Annotated[
         Path | None, Option(help="A classifier's .keras file. By default, DenseNet-121.")
     ] = None,
@@ -28,7 +31,12 @@ def classify(
     scaling: options.Scaling = None,
     label: Annotated[str | None, Option(help="The label that --explain explains, if not the first.")] = None,
     explain: options.Explain = False,
-    out: options.ExplainFolder = None,
+    out: Annotated[
+        Path | None,
+        Option(help="A new .csv file for the predictions; with --explain, the folder for heat maps."),
+    ] = None,
+    path_column: options.PathColumn = None,
+    image_folder: options.ImageFolder = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Print the most likely labels of images."""
@@ -36,15 +44,32 @@ def classify(
         raise BadParameter("Give --model or --weights, not both.")
     if (activation and not weights) or (label and not explain):
         raise BadParameter("--activation goes with --weights, and --label with --explain.")
-    folder = explanation_folder(explain, out)
+    table = out if out and out.suffix.lower() == ".csv" else None
+    if table and (explain or as_json or top):
+        raise BadParameter("A .csv file has every score, so it does not go with --explain, --json or --top.")
+    folder = None if table else explanation_folder(explain, out)
     with running(needs_tensorflow=False):
         import keras_densenet as kd
+        from keras_densenet.classifier.prediction import classify_to_table
         from keras_densenet.utils.files import load_model
 
         classifier = load_model(model) if model else _with_weights(weights, activation)
+        columns = kd.Columns(**table_options(context.params))
+        if table:
+            faults = classify_to_table(classifier, images, table, scaling, columns)
+            for fault in faults:
+                complain(fault)
+            say(f"Wrote {table}")
+            raise Exit(int(bool(faults)))
         classified, failed = [], False
         for result in kd.classify(
-            classifier, images, **given(top=top), explain=folder, scaling=scaling, label=label
+            classifier,
+            images,
+            **given(top=top),
+            explain=folder,
+            scaling=scaling,
+            label=label,
+            columns=columns,
         ):
             if result.error:
                 complain(result.error)
@@ -53,6 +78,9 @@ def classify(
                 classified.append(given(**asdict(result)))
             else:
                 lines = [f"  {each.probability:6.1%}  {each.label}" for each in result.predictions]
+                lines += (
+                    [] if result.present is None else [f"  Present: {', '.join(result.present) or 'none'}"]
+                )
                 drawn = [f"  Wrote {result.explanation}"] if result.explanation else []
                 say("\n".join([result.path, *lines, *drawn]))
         if as_json:

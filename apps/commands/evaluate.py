@@ -3,15 +3,16 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Context, Option
 
 from apps import options
 from apps.console import show_accuracy, show_class_scores, show_json
-from apps.options import given
+from apps.options import given, table_options
 from apps.runtime import import_quietly, running
 
 
 def evaluate(
+    context: Context,
     model: Annotated[
         Path | None, Argument(metavar="[MODEL]", help="A .keras file. By default, the shipped model.")
     ] = None,
@@ -24,7 +25,7 @@ def evaluate(
     ] = None,
     split: Annotated[
         Literal["train", "validation", "test"] | None,
-        Option(help="The split to score. By default test, if there is one."),
+        Option(help="The split to score. By default test, if there is one. A run's model knows its own."),
     ] = None,
     seed: Annotated[
         int | None, Option(help="The seed of the scenes. A run's own repeats its metrics.json.")
@@ -34,8 +35,12 @@ def evaluate(
         str | None, Option(help="For a model with one unit, the class that it says yes to.")
     ] = None,
     as_json: options.AsJson = False,
+    path_column: options.PathColumn = None,
     label_column: options.LabelColumns = None,
     label_separator: options.LabelSeparator = None,
+    multi_label: options.MultiLabel = False,
+    uncertain: options.Uncertain = None,
+    split_column: options.SplitColumn = None,
     image_folder: options.ImageFolder = None,
 ) -> None:
     """Score a model on Sort-of-CLEVR, or on your own images."""
@@ -54,16 +59,12 @@ def evaluate(
                 raise kd.InputError(
                     f"{model} is a classifier. Give --data, a folder or a CSV file of images."
                 )
+            columns = kd.Columns(**table_options(context.params))
             scores = kd.evaluate(
-                loaded,
-                data,
-                split,
-                kd.Columns(label_column or (), label_separator, image_folder),
-                scaling=scaling,
-                positive=positive,
+                loaded, data, split, columns, scaling=scaling, positive=positive, run=model and model.parent
             )
             show, split_name = show_class_scores, scores["split"]
-        elif label_column or label_separator or image_folder or scaling or positive:
+        elif table_options(context.params) or scaling or positive:
             raise BadParameter("--scaling, --positive and the options for a CSV file are for a classifier.")
         else:
             scores = _on_scenes(loaded, data, split or "test", seed)

@@ -4,10 +4,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Context, Option
+from typer import Argument, BadParameter, Context, Option
 
 from apps import options
-from apps.console import show_class_scores, show_json
+from apps.console import messages, results, show_class_scores, show_json, show_summary
+from apps.options import table_options
 from apps.runtime import new_run_folder, running
 from apps.training import chosen_devices, leaving_job_on_failure, run_task
 
@@ -23,17 +24,18 @@ def finetune(
         ),
     ],
     out: options.RunFolder = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print how DATA is read, and stop.")] = False,
+    as_json: Annotated[bool, Option("--json", help="With --dry-run, print JSON.")] = False,
     model: Annotated[
         Literal["densenet121", "densenet161", "densenet169", "densenet201", "densenet264"] | None,
         Option(help="The network."),
     ] = None,
-    weights: Annotated[
-        str | None, Option(help="imagenet, a Hugging Face name, a file, or none to train from scratch.")
-    ] = None,
+    weights: options.Weights = None,
     assignments: options.Assignments = None,
     hyperparameters: options.Hyperparameters = None,
     show_settings: options.ShowSettings = False,
-    image_size: options.ImageSize = None,
+    image_size: options.AnyImageSize = None,
+    resize: options.Resize = None,
     epochs: options.Epochs = None,
     head_epochs: Annotated[int | None, Option(help="The first epochs, in which the trunk is frozen.")] = None,
     batch_size: options.BatchSize = None,
@@ -48,8 +50,13 @@ def finetune(
     flip: Annotated[bool | None, Option(help="Include horizontal flips in the augmentation.")] = None,
     precision: options.Precision = None,
     seed: options.Seed = None,
+    path_column: options.PathColumn = None,
     label_column: options.LabelColumns = None,
     label_separator: options.LabelSeparator = None,
+    multi_label: options.MultiLabel = False,
+    uncertain: options.Uncertain = None,
+    split_column: options.SplitColumn = None,
+    group_column: options.GroupColumn = None,
     image_folder: options.ImageFolder = None,
     distribute: options.Distribute = False,
     coordinator: options.Coordinator = None,
@@ -60,6 +67,8 @@ def finetune(
 
     To see the settings that you leave out, add --show-settings.
     """
+    if as_json and not dry_run:
+        raise BadParameter("--json goes with --dry-run.")
     folder = out or new_run_folder("finetune")
     with leaving_job_on_failure(coordinator), running(resumable_in=folder, needs_tensorflow=False):
         import keras_densenet as kd
@@ -71,5 +80,9 @@ def finetune(
         if show_settings:
             return show_json(asdict(finetuning))
         devices = chosen_devices(context.params)
-        task = ClassifierTask(data, finetuning, kd.Columns(label_column or (), label_separator, image_folder))
+        task = ClassifierTask(data, finetuning, kd.Columns(**table_options(context.params)))
+        if dry_run:
+            return show_json(task.summary()) if as_json else show_summary(task.summary(), results)
+        task = task.for_folder(folder)
+        show_summary(task.summary(), messages)
         return run_task(task, folder, devices, show_class_scores)

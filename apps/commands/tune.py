@@ -2,15 +2,15 @@
 
 import shlex
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import BadParameter, Context, Option
 
 from apps import options
-from apps.console import note, say, show_contents, show_json, show_table
-from apps.options import given
+from apps.console import messages, note, say, show_contents, show_json, show_summary, show_table
+from apps.options import given, table_options
 from apps.runtime import new_run_folder, running
 
 LEADERBOARD_ROWS = 10
@@ -26,16 +26,34 @@ def tune(
     growth_rates: Annotated[str | None, Option(help="The candidates, between commas.")] = None,
     dilation_bases: Annotated[str | None, Option(help="The candidates; 1 is undilated.")] = None,
     dropouts: Annotated[str | None, Option(help="The candidates, between commas.")] = None,
+    search: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY=VALUES", help="Also search any setting: dropout=0,0.1 or learning_rate=1e-4:1e-2."
+        ),
+    ] = None,
     preset: options.Preset = None,
     assignments: options.Assignments = None,
     show_settings: options.ShowSettings = False,
-    data: options.DataFile = None,
+    data: Annotated[
+        Path | None, Option(help="Your own images, as for `finetune`; or scenes, as for `train`.")
+    ] = None,
+    weights: options.Weights = None,
+    resize: options.Resize = None,
     ternary: options.Ternary = None,
-    image_size: options.ImageSize = None,
+    image_size: options.AnyImageSize = None,
     train_scenes: options.TrainScenes = None,
     epochs: Annotated[int | None, Option(help="The most epochs for one model.")] = None,
     precision: options.Precision = None,
     seed: options.Seed = None,
+    path_column: options.PathColumn = None,
+    label_column: options.LabelColumns = None,
+    label_separator: options.LabelSeparator = None,
+    multi_label: options.MultiLabel = False,
+    uncertain: options.Uncertain = None,
+    split_column: options.SplitColumn = None,
+    group_column: options.GroupColumn = None,
+    image_folder: options.ImageFolder = None,
     workers: Annotated[int | None, Option(help="The trials that run at once on this machine.")] = None,
     listen: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Accept other machines' workers. No authentication.")
@@ -44,10 +62,10 @@ def tune(
         str | None, Option(metavar="HOST:PORT", help="Work for the chief there, whose folder is --out.")
     ] = None,
 ) -> None:
-    """Search growth rate, dilation base and dropout.
+    """Search for the settings with the best validation score.
 
-    The best relational validation accuracy wins. To see the settings and candidates that you leave
-    out, add --show-settings.
+    By default: growth rate, dilation base and dropout; from pretrained weights, learning rate and
+    dropout. To see the settings and candidates that you leave out, add --show-settings.
     """
     candidates = given(
         growth_rate=_numbers("--growth-rates", growth_rates, int),
@@ -58,29 +76,68 @@ def tune(
         raise BadParameter("--join takes --out and nothing else: the chief's folder has the settings.")
     folder = out or new_run_folder("tune")
     with running(resumable_in=folder):
-        import sort_of_clevr as soc
         import tuning
-        from apps import settings
-        from tuning.default_task import trial_recipe
 
         if join:
             tuning.join(join, folder)
             return say("The search has ended.")
-        changes = settings.from_options(soc.Recipe, context.params)
-        recipe = trial_recipe(**changes)
-        searched = dict.fromkeys(candidates.keys() & changes.keys(), "it is searched")
-        settings.check_all_used(recipe.unused_settings() | searched)
-        candidates |= {name: [changes[name]] for name in tuning.SearchSpace().candidates() if name in changes}
-        choices = given(tuner=tuner, max_trials=max_trials)
-        search = tuning.Search(recipe, tuning.SearchSpace(**candidates), **choices)
+        plan, again = _plan(context.params, data, candidates)
+        plan = replace(plan, **given(tuner=tuner, max_trials=max_trials))
         if show_settings:
-            return show_json(asdict(search))
-        _search(search, folder, **given(workers=workers, listen=listen))
-        again = [
-            f"--set={name}={changes[name]}" for name in changes.keys() & {"data", "ternary", "image_size"}
-        ]
-        again = ["keras-densenet", "train", "--hyperparameters", str(folder / "best.json"), *sorted(again)]
+            return show_json(
+                {"recipe": asdict(plan.recipe), "space": plan.space.as_json(), "tuner": plan.tuner}
+            )
+        _search(plan, folder, **given(workers=workers, listen=listen))
+        again = ["keras-densenet", *again, "--hyperparameters", str(folder / "best.json")]
         return say(f"To train it in full: {shlex.join(again)}")
+
+
+def _plan(params: dict[str, Any], data: Path | None, candidates: dict[str, Any]) -> tuple[Any, list[str]]:
+    """The search, and the command that trains on the same data."""
+    import keras_densenet as kd
+    import sort_of_clevr as soc
+    import tuning
+    from apps import settings
+    from keras_densenet.data.tables.reading import TABLE_SUFFIXES
+    from tuning.default_task import trial_recipe
+    from tuning.settings import default_space
+
+    on_images, table = (
+        data and (data.is_dir() or data.suffix.lower() in TABLE_SUFFIXES),
+        table_options(params),
+    )
+    foreign = ("preset", "ternary", "train_scenes") if on_images else ("weights", "resize")
+    if any(params[name] is not None for name in foreign) or (table and not on_images):
+        raise BadParameter(
+            "--preset, --ternary and --train-scenes are for scenes; --weights, "
+            "--resize and the options for a CSV file are for images."
+        )
+    kind = kd.Finetuning if on_images else soc.Recipe
+    changes = settings.from_options(kind, params)
+    candidates |= settings.search_candidates(kind, params["search"] or ())
+    settings.check_all_used(dict.fromkeys(candidates.keys() & changes.keys(), "it is searched"))
+    recipe: Any = kd.Finetuning(**changes) if on_images else trial_recipe(**changes)
+    defaults = default_space(recipe).candidates()
+    space = tuning.SearchSpace.of(
+        defaults | candidates | {name: [changes[name]] for name in defaults if name in changes}
+    )
+    if on_images:
+        flags = [
+            f"--{name.replace('_', '-')}" + f"={value}" * (value is not True)
+            for name, values in params.items()
+            if table_options({name: values})
+            for value in (values if isinstance(values, list | tuple) else [values])
+        ]
+        return tuning.Search(recipe, space, data=data, columns=kd.Columns(**table)), [
+            "finetune",
+            str(data),
+            *flags,
+        ]
+    settings.check_all_used(recipe.unused_settings())
+    return tuning.Search(recipe, space), [
+        "train",
+        *(f"--set={name}={changes[name]}" for name in ("data", "ternary", "image_size") if name in changes),
+    ]
 
 
 def _numbers(option: str, text: str | None, kind: Callable[[str], float]) -> list[float] | None:
@@ -95,10 +152,14 @@ def _numbers(option: str, text: str | None, kind: Callable[[str], float]) -> lis
 def _search(search: Any, folder: Path, **parallelism: Any) -> None:
     import tuning
     from apps.progress import progress_bar
+    from keras_densenet.classifier.task import ClassifierTask
     from tuning.report import ranked, read_trials
     from tuning.settings import hypermodel_for
 
-    task, searched = hypermodel_for(search).task, list(search.space.candidates())
+    hypermodel = hypermodel_for(search)
+    task, searched = hypermodel.task, list(search.space.candidates())
+    if isinstance(task, ClassifierTask):
+        show_summary(task.summary(), messages)
 
     def outcome(result: dict[str, Any]) -> str:
         return (
@@ -109,16 +170,21 @@ def _search(search: Any, folder: Path, **parallelism: Any) -> None:
         bar.update(row, completed=done, total=planned)
         if result is None:
             return note(f"{done}/{planned} trials done in {folder}, from {task.describe()}")
-        values = ", ".join(f"{name} {result[name]}" for name in ("trial", *searched))
+        values = ", ".join(f"{name} {_short(result[name])}" for name in ("trial", *searched))
         return note(f"{done}/{planned}  {values}: {outcome(result)} in {result['seconds']:.0f} s")
 
     with progress_bar() as bar:
         row = bar.add_task("trials")
-        best = tuning.search(search, folder, progress=progress, **parallelism)
+        best = tuning.search(search, folder, progress=progress, hypermodel=hypermodel, **parallelism)
     columns = ("trial", *searched, "epochs", "parameters")
     leaders = ranked(read_trials(folder), task.score)[:LEADERBOARD_ROWS]
     headings = [name.replace("_", " ").capitalize() for name in (*columns, task.score)]
-    show_table(headings, ([*(each[name] for name in columns), outcome(each)] for each in leaders))
-    scores = ", ".join(f"{best['test'][name]:.2%} {name.replace('_', '-')}" for name in task.curves)
-    say(f"Trial {best['trial']} wins on validation. On test: {scores}.")
+    show_table(headings, ([*(_short(each[name]) for name in columns), outcome(each)] for each in leaders))
+    scores = {name: score for name in task.curves if (score := (best["test"] or {}).get(name)) is not None}
+    on_test = ", ".join(f"{score:.2%} {name.replace('_', ' ')}" for name, score in scores.items())
+    say(f"Trial {best['trial']} wins on validation." + f" On test: {on_test}." * bool(scores))
     show_contents(folder)
+
+
+def _short(value: object) -> object:
+    return f"{value:.3g}" if isinstance(value, float) else value

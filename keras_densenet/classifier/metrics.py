@@ -1,176 +1,153 @@
-"""A classifier's loss and scores: accuracy, precision, recall, F1, AUC and the confusion matrix."""
+"""A classifier's scores: accuracy, precision, recall, F1, AUC, the confusion matrix and thresholds."""
 
+import itertools
+import math
+import tempfile
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-import keras
+import h5py
 import numpy as np
-from keras import ops
 
-from keras_densenet.classifier.prediction import probabilities
-from keras_densenet.data.dataset import Dataset, Example, check_known, targets_of
-from keras_densenet.data.folders import read_labelled_images
-from keras_densenet.data.images import raise_unreadable
-from keras_densenet.data.tables import Columns
-from keras_densenet.errors import InputError
-from keras_densenet.models.spec import ModelSpec, classifier_spec, spec_of
-from keras_densenet.utils.types import PathLike, Tensor
+from keras_densenet.data.dataset import UNKNOWN, Example, targets_of
+from keras_densenet.models.spec import ModelSpec
 
 THRESHOLD = 0.5
-NO_AND_YES = {("0", "1"), ("no", "yes"), ("false", "true"), ("negative", "positive")}
+# Probabilities are handled this many at a time. More than a few blocks of them go to a temporary file.
+BLOCK_ELEMENTS = 2**23
+# With more classes, a matrix of them all gives way to a list of its entries.
+MAX_TABULATED_CLASSES = 1000
 
 
-def evaluate(
-    model: keras.Model,
-    data: PathLike,
-    split: str | None = None,
-    columns: Columns | None = None,
-    *,
-    scaling: str | None = None,
-    positive: str | None = None,
-) -> dict[str, Any]:
-    """Score a classifier on a folder or a CSV file, whose classes it must know by name.
+class Predictions:
+    """A model's probabilities for labelled examples: a row for each example, and a column for each label."""
 
-    >>> kd.evaluate(model, "photos")["classes"]["red"]["images"]
-    4
-
-    Args:
-        split: one of the data's own; by default "test", or else "validation", or else all its images.
-        scaling: as for `classify`.
-        positive: for a model with one unit, the class that it says yes to, where the names leave that open.
-    """
-    spec = classifier_spec(model, scaling)
-    dataset = read_labelled_images(data, columns)
-    split = split or next(name for name in ("test", "validation", "train") if name in dataset.splits)
-    if split not in dataset.splits:
-        raise InputError(f"{data} has no {split} split.")
-    if dataset.multi_label and spec.output != "labels":
-        raise InputError(
-            f"{data} has images with several labels or none, and the model gives each exactly one."
+    def __init__(self, spec: ModelSpec, examples: Sequence[Example], rows: Iterable[np.ndarray]) -> None:
+        self.spec, self.examples, self.multi_label = spec, examples, spec.output == "labels"
+        shape, step = (len(examples), len(spec.labels)), max(1, BLOCK_ELEMENTS // len(spec.labels))
+        if math.prod(shape) <= 4 * BLOCK_ELEMENTS:
+            self.values = np.empty(shape, "float32")
+        else:
+            file = h5py.File(tempfile.TemporaryFile(), "w")  # noqa: SIM115
+            self.values = file.create_dataset(
+                "values", shape, "float32", chunks=(min(step, shape[0], 256), min(shape[1], 256))
+            )
+        self._row_ranges, rows = (
+            [slice(start, start + step) for start in range(0, len(examples), step)],
+            iter(rows),
         )
-    examples = dataset.splits[split]
-    if spec.output == "binary":
-        spec = replace(spec, labels=_binary_labels(spec, examples, positive))
-    check_known(examples, spec.labels, f"The images of {data}", "no output in the model")
-    return {
-        "split": split if len(dataset.splits) > 1 else "all",
-        **score(spec, *predict(model, spec, examples)),
-    }
+        for part in self._row_ranges:
+            self.values[part] = np.stack(list(itertools.islice(rows, step)))
+        next(rows, None)  # Lets a generator end, and raise what it has found.
+
+    def thresholds(self) -> np.ndarray:
+        return np.array(self.spec.thresholds or [THRESHOLD] * len(self.spec.labels), "float32")
+
+    def row_blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The targets and probabilities of some examples at a time."""
+        places = {name: place for place, name in enumerate(self.spec.labels)}
+        return ((targets_of(self.examples[part], places), self.values[part]) for part in self._row_ranges)
+
+    def columns(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each label, whether each example has it, and its probability. Uncertain ones are left out."""
+        step = max(1, BLOCK_ELEMENTS // len(self.examples))
+        for start in range(0, len(self.spec.labels), step):
+            places = {name: place for place, name in enumerate(self.spec.labels[start : start + step])}
+            block = np.ascontiguousarray(self.values[:, start : start + step].T)
+            for targets, values in zip(
+                np.ascontiguousarray(targets_of(self.examples, places).T), block, strict=False
+            ):
+                yield targets[targets != UNKNOWN] == 1, values[targets != UNKNOWN]
 
 
-def _binary_labels(spec: ModelSpec, examples: Sequence[Example], positive: str | None) -> tuple[str, ...]:
-    """The data's names for a yes-or-no model's two answers."""
-    found = sorted({label for example in examples for label in example.labels})
-    if positive is None and (set(found) <= set(spec.labels) or len(found) > 2):
-        return spec.labels
-    yes = [name for name in found if name == (positive or spec.labels[1])]
-    if positive is None and tuple(name.casefold() for name in found) in NO_AND_YES:
-        yes = found[1:]
-    if not yes:
-        raise InputError(
-            f"The model says yes or no. Name the class that yes means with --positive: {' or '.join(found)}."
-        )
-    return next((name for name in found if name not in yes), spec.labels[0]), yes[0]
+def auc(has: np.ndarray, values: np.ndarray) -> float | None:
+    """The chance that an image with the label scores above one without it, by the Mann-Whitney statistic."""
+    if has.all() or not has.any():
+        return None
+    without = np.sort(values[~has])
+    below = sum(np.searchsorted(without, values[has], side).sum() for side in ("left", "right")) / 2
+    return float(below / (has.sum() * len(without)))
 
 
-def predict(
-    model: keras.Model, spec: ModelSpec, examples: Sequence[Example]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The 0/1 targets and the model's probabilities, a row for each example."""
-    rows, faults = [], []
-    for pixels, row in probabilities(model, spec, [example.path for example in examples]):
-        rows.append(row)
-        if isinstance(pixels, InputError):
-            faults.append(str(pixels))
-    raise_unreadable(faults)
-    places = {name: place for place, name in enumerate(spec.labels)}
-    return targets_of(examples, places), np.stack(rows)
-
-
-def score(spec: ModelSpec, targets: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+def score(predictions: Predictions) -> dict[str, Any]:
     """Overall and per-class scores. An undefined one, such as the recall of an absent class, is None."""
-    from sklearn import metrics  # Slow to import.
+    labels, columns = predictions.spec.labels, predictions.columns()
+    if predictions.multi_label:
+        outcomes, aucs = [], []
+        for (has, values), threshold in zip(columns, predictions.thresholds(), strict=True):
+            says = values >= threshold
+            outcomes.append(
+                [int(each.sum()) for each in (has & says, has & ~says, ~has & says, ~has & ~says)]
+            )
+            aucs.append(auc(has, values))
+        hits, misses, false_alarms, rejections = np.array(outcomes).T
+        images, claims, confusion = hits + misses, hits + false_alarms, {"confusion": outcomes}
+    else:
+        aucs = [auc(*column) for column in columns]
+        truth, said = np.concatenate(
+            [np.argmax(block, axis=-1) for block in predictions.row_blocks()], axis=1
+        )
+        hits, images, claims = (
+            np.bincount(each, minlength=len(labels)) for each in (truth[truth == said], truth, said)
+        )
+        confusion = _confusion(truth, said, len(labels))
 
-    classes, truth, multi_label = spec.labels, targets == 1, spec.output == "labels"
-    said = (
-        predicted >= THRESHOLD
-        if multi_label
-        else predicted.argmax(axis=1)[:, None] == np.arange(len(classes))
-    )
-    by_class: dict[str, dict[str, Any]] = {}
-    for name, has, says, probability in zip(classes, truth.T, said.T, predicted.T, strict=True):
-        hits, images, claims = (int(flags.sum()) for flags in (has & says, has, says))
-        by_class[name] = {
-            "images": images,
-            "precision": hits / claims if claims else None,
-            "recall": hits / images if images else None,
-            "f1": 2 * hits / (images + claims) if images + claims else None,
-            "auc": float(metrics.roc_auc_score(has, probability)) if 0 < images < len(has) else None,
+    def ratio(part: float, whole: float) -> float | None:
+        return float(part / whole) if whole else None
+
+    by_class: dict[str, dict[str, Any]] = {
+        name: {
+            "images": int(count),
+            "precision": ratio(hit, claim),
+            "recall": ratio(hit, count),
+            "f1": ratio(2 * hit, count + claim),
+            "auc": area,
         }
+        for name, hit, count, claim, area in zip(labels, hits, images, claims, aucs, strict=True)
+    }
 
     def mean(measure: str) -> float | None:
         values = [each[measure] for each in by_class.values() if each[measure] is not None]
-        return float(np.mean(values)) if values else None
+        return ratio(sum(values), len(values))
 
-    if multi_label:
-        overall = {"label_accuracy": float((said == truth).mean()), "mean_f1": mean("f1")}
-        confusion = metrics.multilabel_confusion_matrix(truth, said).reshape(-1, 4)[:, ::-1]
+    if predictions.multi_label:
+        overall = {
+            "label_accuracy": ratio((hits + rejections).sum(), np.sum(outcomes)),
+            "mean_f1": mean("f1"),
+        }
     else:
-        overall = {"accuracy": float((said & truth).sum() / len(truth)), "balanced_accuracy": mean("recall")}
-        confusion = np.zeros((len(classes), len(classes)), int)
-        np.add.at(confusion, (truth.argmax(axis=1), said.argmax(axis=1)), 1)
+        overall = {"accuracy": ratio(hits.sum(), images.sum()), "balanced_accuracy": mean("recall")}
     return {
         **overall,
         "mean_auc": mean("auc"),
-        "images": len(truth),
+        "images": len(predictions.examples),
         "classes": by_class,
-        "confusion": confusion.tolist(),
+        **confusion,
     }
 
 
-class Objective:
-    def __init__(self, dataset: Dataset, class_weights: bool) -> None:
-        self._dataset = dataset
-        train = dataset.splits["train"]
-        counts = Counter(label for example in train for label in example.labels)
-        having = np.array([counts[name] for name in dataset.classes], "float32")
-        self._present = self._absent = np.ones_like(having)
-        if class_weights and dataset.multi_label:
-            self._present, self._absent = (
-                len(train) / (2 * np.maximum(each, 1)) for each in (having, len(train) - having)
-            )
-        elif class_weights:
-            self._present = len(train) / (len(having) * having)
-
-        self.accuracy = "label_accuracy" if dataset.multi_label else "accuracy"
-        self.score = "balanced_accuracy" if class_weights else "accuracy"
-        if dataset.multi_label:
-            self.score = "mean_auc"
-
-    def loss(self, targets: Tensor, predicted: Tensor) -> Tensor:
-        if not self._dataset.multi_label:
-            return (
-                ops.categorical_crossentropy(targets, predicted)
-                * ops.matmul(targets, self._present[:, None])[:, 0]
-            )
-        weights = ops.where(targets > 0, self._present, self._absent)
-        return ops.mean(weights * ops.binary_crossentropy(targets, predicted), axis=-1)
-
-    def metric(self) -> keras.Metric:
-        kind = (
-            keras.metrics.BinaryAccuracy if self._dataset.multi_label else keras.metrics.CategoricalAccuracy
-        )
-        return kind(name=self.accuracy)
-
-    def validate(self, model: keras.Model) -> dict[str, float]:
-        """Keras's metrics have no mean recall, and their AUC counts a label without images as 0."""
-        spec = spec_of(model)
-        targets, predicted = predict(model, spec, self._dataset.splits["validation"])
-        loss = float(ops.mean(self.loss(*map(ops.convert_to_tensor, (targets, predicted)))))
-        scores = score(spec, targets, predicted)
-        # Where no label is both present and absent, an AUC is chance.
-        return {"loss": loss, "mean_auc": 0.5} | {
-            name: value for name, value in scores.items() if isinstance(value, float)
+def _confusion(truth: np.ndarray, said: np.ndarray, classes: int) -> dict[str, Any]:
+    if classes <= MAX_TABULATED_CLASSES:
+        return {
+            "confusion": np.bincount(truth * classes + said, minlength=classes**2)
+            .reshape(classes, -1)
+            .tolist()
         }
+    pairs = Counter(zip(truth.tolist(), said.tolist(), strict=True))
+    return {"confusion_entries": [[*pair, count] for pair, count in sorted(pairs.items())]}
+
+
+def best_thresholds(predictions: Predictions) -> list[float]:
+    """For each label, the threshold with the highest F1, halfway between two probabilities."""
+    thresholds = []
+    for has, values in predictions.columns():
+        if has.all() or not has.any():
+            thresholds.append(THRESHOLD)
+            continue
+        levels = np.unique(values)
+        hits, claims = (len(each) - np.searchsorted(np.sort(each), levels) for each in (values[has], values))
+        best = int(np.argmax(hits / (claims + has.sum())))
+        middle = (levels[best] + (levels[best - 1] if best else 0)) / 2
+        thresholds.append(float(middle if not best or middle > levels[best - 1] else levels[best]))
+    return thresholds

@@ -1,26 +1,48 @@
 """The task of training a classifier on a user's own images."""
 
+import copy
 import math
 from collections.abc import Sequence
+from dataclasses import asdict, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import keras
+import numpy as np
 
-from keras_densenet.classifier.metrics import Objective, predict, score
-from keras_densenet.classifier.plots import draw_confusion
-from keras_densenet.classifier.settings import MODELS, Finetuning
-from keras_densenet.data.folders import read_labelled_images
-from keras_densenet.data.images import check_readable
-from keras_densenet.data.loader import ImageLoader, LoaderSettings, Shard
-from keras_densenet.data.tables import Columns
+from keras_densenet.classifier.image_list import (
+    REMOVED,
+    digest_of,
+    first_change,
+    format_1_digest,
+    format_1_split,
+    image_list,
+    with_splits,
+)
+from keras_densenet.classifier.loss import Objective
+from keras_densenet.classifier.metrics import best_thresholds, score
+from keras_densenet.classifier.plots import draw_confusion, draw_mistakes, draw_roc
+from keras_densenet.classifier.predictions_table import write_predictions
+from keras_densenet.classifier.settings import Finetuning
+from keras_densenet.classifier.summary import summarize
+from keras_densenet.classifier.trainer import ClassifierTrainer
+from keras_densenet.data.bit_depth import range_for
+from keras_densenet.data.loader import WHOLE, Shard
+from keras_densenet.data.scanning import scan_files
+from keras_densenet.data.sources import read_labelled_images
+from keras_densenet.data.splitting import check_no_leak, with_validation
+from keras_densenet.data.tables.options import Columns
 from keras_densenet.errors import InputError
 from keras_densenet.layers import LabelledDense
-from keras_densenet.models.densenet import DenseNet
+from keras_densenet.models.densenet import DenseNet, imagenet_weights
+from keras_densenet.models.pretrained import open_weights
 from keras_densenet.models.spec import spec_of
 from keras_densenet.training import Phase, Task, run
 from keras_densenet.training.devices import ONE_DEVICE, Devices
-from keras_densenet.training.optimizers import decaying_kernels_only, warmup_cosine
+from keras_densenet.training.folders import IMAGE_LIST, MANIFEST, is_unused, read_settings
+from keras_densenet.training.optimizers import adam, decaying_kernels_only, warmup_cosine
+from keras_densenet.training.runner import is_finished
+from keras_densenet.utils.files import read_json, write_json
 from keras_densenet.utils.types import PathLike
 
 HEAD_RATE = 3e-3
@@ -28,98 +50,239 @@ TRUNK_RATE = 5e-4
 FROM_SCRATCH_RATE = 1e-3
 WARMUP_FRACTION = 0.1
 WEIGHT_DECAY = 0.01
+# By default, a pretrained network trains whole for about this many steps, within these numbers of epochs.
+TRUNK_STEPS, TRUNK_EPOCHS = 400, (3, 7)
+USUAL_EPOCHS = 8
 
 
 class ClassifierTask(Task):
     """A DenseNet on a folder or a table of labelled images. `finetune` documents the arguments."""
 
     kind = "finetune"
+    data_settings = ("seed", "validation_share")
     settings: Finetuning
 
     def __init__(self, data: PathLike, settings: Finetuning, columns: Columns | None = None) -> None:
+        self._given, self._as_read = settings, read_labelled_images(data, columns, with_neighbours=True)
+        self._as_read.check_classes()
+        self._files = scan_files(
+            [each.path for _, each in self._as_read.examples()], max(settings.height_and_width)
+        )
+        pictures = {path: info.picture for path, info in self._files.items()}
+        self._as_read.notes += check_no_leak(self._as_read, pictures)
+        self.dataset = with_validation(self._as_read, settings.validation_share, settings.seed, pictures)
+        self._pixel_range = range_for(info.extremes for info in self._files.values() if info.extremes)
+        self._images = image_list(self.dataset, self._files)
         self.settings = settings
-        dataset = read_labelled_images(data, columns)
-        dataset.check_classes()
-        self.dataset = dataset.with_validation(settings.validation_share, settings.seed)
-        self._objective = Objective(self.dataset, settings.class_weights)
-        self.score, self.curves = self._objective.score, [self._objective.accuracy]
+        self.settings = replace(settings, epochs=settings.epochs or self._default_epochs())
+        objective = Objective(self.dataset, settings.class_weights)
+        self.score, self.curves = objective.score, list(dict.fromkeys([objective.accuracy, objective.score]))
+        self._format_1_identity: dict[str, Any] | None = None
+        self._trainer: ClassifierTrainer | None = None
+
+    def _default_epochs(self) -> int:
+        if self.settings.weights is None:
+            return USUAL_EPOCHS
+        return self._head_epochs() + int(
+            np.clip(math.ceil(TRUNK_STEPS / self.steps_per_epoch), *TRUNK_EPOCHS)
+        )
+
+    def _head_epochs(self) -> int:
+        return (
+            int(self.settings.weights is not None)
+            if self.settings.head_epochs is None
+            else self.settings.head_epochs
+        )
+
+    @property
+    def training_examples(self) -> int:
+        return len(self.dataset.splits["train"])
 
     @property
     def data_digest(self) -> str:
-        return self.dataset.digest()
+        return digest_of(self._images)
 
-    @property
-    def steps_per_epoch(self) -> int:
-        return math.ceil(len(self.dataset.splits["train"]) / self.settings.batch_size)
+    def identity(self) -> dict[str, Any]:
+        return self._format_1_identity or super().identity()
+
+    def for_folder(self, folder: Path) -> Self:
+        """A run keeps the splits that it began with, also after an unreadable image has been removed."""
+        task = copy.copy(self)
+        task._trainer = None
+        if (folder / IMAGE_LIST).is_file() and not is_unused(folder):
+            stored = read_json(folder / IMAGE_LIST)
+            if change := first_change(stored, self._images, may_lose=not is_finished(folder)):
+                raise InputError(
+                    f"{folder} holds a run on other images: {change}. Restore them, or name another folder."
+                )
+            if stored != self._images:
+                task.dataset = with_splits(self._as_read, stored)
+                task._images = {
+                    name: entry if name in self._images else [REMOVED, *entry[1:]]
+                    for name, entry in stored.items()
+                }
+                epochs = self._given.epochs or read_settings(folder, self.kind)["epochs"]
+                task.settings = replace(self.settings, epochs=epochs)
+                if (
+                    task.dataset.classes != sorted({label for each in stored.values() for label in each[1]})
+                    or "validation" not in task.dataset.splits
+                ):
+                    raise InputError(
+                        f"The images that are gone were all that {folder} had of a class or a split. "
+                        "Name another folder."
+                    )
+        elif (
+            (folder / MANIFEST).is_file()
+            and not is_unused(folder)
+            and "resize" not in read_settings(folder, self.kind)
+        ):
+            task._continue_format_1()
+        return task
+
+    def _continue_format_1(self) -> None:
+        """A run of release 0.1.0 keeps its crop, epochs, split and reading of 16-bit files."""
+        given = replace(self._given, epochs=self._given.epochs or USUAL_EPOCHS)
+        self.settings, self._pixel_range = replace(given, resize="crop"), (0, 2**16)
+        self.dataset = format_1_split(self._as_read, given.validation_share, given.seed)
+        names = [each.name for each in fields(given)]
+        changed = [
+            name
+            for name in names[names.index("resize") + 1 :]
+            if getattr(given, name) != getattr(Finetuning, name)
+        ]
+        stored = {name: getattr(given, name) for name in (*names[: names.index("resize")], *changed)}
+        self._format_1_identity = stored | {"data_sha256": format_1_digest(self.dataset)}
+
+    def start(self, folder: Path) -> None:
+        if not self._format_1_identity:
+            write_json(folder / IMAGE_LIST, self._images)
+
+    def hyperparameters(self) -> dict[str, Any]:
+        changed = {
+            name: value for name, value in asdict(self._given).items() if value != getattr(Finetuning, name)
+        }
+        return {name: value for name, value in changed.items() if name != "epochs"}
 
     def describe(self) -> str:
-        sizes = ", ".join(f"{len(examples):,} {split}" for split, examples in self.dataset.splits.items())
-        return f"{self.settings.model} on {len(self.dataset.classes):,} classes (images: {sizes})"
+        return f"{self.settings.model} on {self.training_examples:,} images"
+
+    def summary(self) -> dict[str, Any]:
+        return summarize(self.dataset, self._files, self._pixel_range)
 
     def check(self, folder: Path) -> None:
-        if folder.resolve().is_relative_to(self.dataset.source.resolve()):
+        if folder.resolve().is_relative_to((source := self.dataset.source).resolve()):
             raise InputError(
-                f"{folder} lies inside {self.dataset.source}, where it would count as a class. "
-                "Name a folder outside."
+                f"{folder} lies inside {source}, where it would count as a class. Name a folder outside."
             )
-        paths = [example.path for split in self.dataset.splits.values() for example in split]
-        check_readable(paths, self.settings.image_size)
 
     def network(self) -> keras.Model:
-        settings, classes = self.settings, self.dataset.classes
-        shape = (settings.image_size, settings.image_size, 3)
+        settings, classes, (blocks, growth_rate) = (
+            self.settings,
+            self.dataset.classes,
+            self.settings.network_size,
+        )
+        source = settings.weights and open_weights(
+            settings.weights, blocks, imagenet_weights(blocks, growth_rate)
+        )
         trunk = DenseNet(
-            *MODELS[settings.model],
+            blocks,
+            growth_rate,
+            dilation_base=settings.dilation_base,
+            dilation_cycle=settings.dilation_cycle,
+            dropout=0 if source else settings.dropout,
             include_top=False,
             pooling="avg",
             weights=settings.weights,
-            input_shape=shape,
+            input_shape=(*settings.height_and_width, source.channels if source else 3),
+        )
+        trunk.get_layer("scaling").image_spec |= {"resize": settings.resize, "pixel_range": self._pixel_range}
+        x = (
+            keras.layers.Dropout(settings.dropout, name="dropout")(trunk.output)
+            if source and settings.dropout
+            else trunk.output
         )
         # From zero, the head's first steps already point at the classes, and no noise reaches the trunk.
         head = LabelledDense(
             len(classes),
             classes,
             activation="sigmoid" if self.dataset.multi_label else "softmax",
-            kernel_initializer="zeros" if settings.weights else "glorot_uniform",
+            kernel_initializer="zeros" if source else "glorot_uniform",
             dtype="float32",
             name="classifier",
         )
-        return keras.Model(trunk.input, head(trunk.output), name=settings.model)
+        return keras.Model(trunk.input, head(x), name=settings.model)
 
-    def phases(self, model: keras.Model) -> list[Phase]:
-        settings, pretrained = self.settings, self.settings.weights is not None
-        head = int(pretrained) if settings.head_epochs is None else settings.head_epochs
-        rate = settings.learning_rate or (TRUNK_RATE if pretrained else FROM_SCRATCH_RATE)
+    def _trainer_for(self, model: keras.Model) -> ClassifierTrainer:
+        if not self._trainer or self._trainer.model is not model:
+            objective = Objective(self.dataset, self.settings.class_weights)
+            self._trainer = ClassifierTrainer(model, self.dataset, self.settings, objective)
+        return self._trainer
+
+    def phases(self, model: keras.Model, shard: Shard = WHOLE) -> list[Phase]:
+        settings, trainer, head = self.settings, self._trainer_for(model), self._head_epochs()
+        rate = settings.learning_rate or (TRUNK_RATE if settings.weights else FROM_SCRATCH_RATE)
         return [
-            Phase("head", range(head), HEAD_RATE, frozen=model.layers[:-1]),
-            Phase("all", range(head, settings.epochs), rate),
+            trainer.head_phase(head, HEAD_RATE, shard),
+            Phase("all", range(head, settings.epochs or 0), rate),
         ]
 
     def compile(self, model: keras.Model, learning_rate: float, steps: int) -> None:
-        schedule = warmup_cosine(learning_rate, 0, steps, WARMUP_FRACTION)
-        optimizer = decaying_kernels_only(keras.optimizers.Adam(schedule, weight_decay=WEIGHT_DECAY), model)
-        model.compile(optimizer, self._objective.loss, metrics=[self._objective.metric()])
+        objective, schedule = (
+            Objective(self.dataset, self.settings.class_weights),
+            warmup_cosine(learning_rate, 0, steps, WARMUP_FRACTION),
+        )
+        optimizer = decaying_kernels_only(adam(schedule, WEIGHT_DECAY), model)
+        model.compile(optimizer, objective.loss, metrics=[objective.metric()])
 
     def batches(self, first_epoch: int, shard: Shard) -> Any:
-        settings = LoaderSettings(*(getattr(self.settings, name) for name in LoaderSettings._fields))
-        loader = ImageLoader(self.dataset.splits["train"], self.dataset.classes, settings, shard)
-        return loader.batches_from(first_epoch)
+        return (self._trainer or self._trainer_for(self.build_model())).for_fit(first_epoch, shard)
 
     def validate(self, model: keras.Model) -> dict[str, float]:
-        return self._objective.validate(model)
+        return self._trainer_for(model).validate()
+
+    def finish(self, model: keras.Model) -> None:
+        if self.dataset.multi_label:
+            trainer = self._trainer_for(model)
+            model.get_layer("classifier").thresholds = best_thresholds(trainer.predict("validation"))
+            trainer.spec = spec_of(model)
 
     def report(self, model: keras.Model, folder: Path) -> dict[str, Any]:
-        splits, spec = self.dataset.splits, spec_of(model)
-        scored = [split for split in ("validation", "test") if split in splits]
-        scores: dict[str, Any] = {
-            split: score(spec, *predict(model, spec, splits[split])) for split in scored
+        trainer, dataset = self._trainer_for(model), self.dataset
+        predicted = {
+            split: trainer.predict(split) for split in ("validation", "test") if split in dataset.splits
         }
-        draw_confusion(folder / "confusion.png", scores[scored[-1]], f"The {scored[-1]} images")
-        return scores | {
-            "labels": self.dataset.classes,
-            "multi_label": self.dataset.multi_label,
-            "training_images": len(splits["train"]),
-        }
+        scores: dict[str, Any] = {split: score(each) for split, each in predicted.items()}
+        rows = (
+            (
+                [
+                    dataset.name_of(example.path),
+                    split,
+                    "|".join([*example.labels, *(f"{name}?" for name in example.unknown)]),
+                ],
+                row,
+            )
+            for split, each in predicted.items()
+            for example, row in zip(
+                each.examples, (row for _, block in each.row_blocks() for row in block), strict=True
+            )
+        )
+        write_predictions(folder / "predictions.csv", trainer.spec, ("path", "split", "truth"), rows)
+        shown = list(predicted)[-1]
+        if "confusion" in scores[shown]:
+            draw_confusion(folder / "confusion.png", scores[shown], f"The {shown} images")
+        draw_roc(folder / "roc.png", predicted[shown], f"The {shown} images")
+        draw_mistakes(folder / "mistakes.png", predicted[shown], f"The {shown} images")
+        self.start(folder)  # A search's folder gets its images.json here.
+        thresholds = {"thresholds": list(trainer.spec.thresholds)} if trainer.spec.thresholds else {}
+        return (
+            scores
+            | thresholds
+            | {
+                "labels": dataset.classes,
+                "multi_label": dataset.multi_label,
+                "training_images": self.training_examples,
+            }
+        )
 
 
 def finetune(

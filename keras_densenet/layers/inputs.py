@@ -81,8 +81,13 @@ class ImagenetScaling(keras.Layer):
         return (*input_shape[:-1], 3) if self.gray_as_rgb and input_shape[-1] == 1 else input_shape
 
     def get_config(self) -> dict[str, Any]:
-        own = {"mean": list(self.mean), "std": list(self.std), "image_spec": dict(self.image_spec)}
+        own = {"mean": list(self.mean), "std": list(self.std), "image_spec": {**self.image_spec}}
         return super().get_config() | {"gray_as_rgb": self.gray_as_rgb, **own}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> keras.Layer:
+        # Release 0.1.0 stored no spec, and read every 16-bit file over its full range.
+        return super().from_config({"image_spec": {"pixel_range": [0, 2**16]}} | config)
 
 
 @register

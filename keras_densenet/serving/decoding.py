@@ -6,14 +6,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_densenet.data.images import BIT_DEPTHS
+from keras_densenet.data.bit_depth import BIT_DEPTHS, PixelRange
 from keras_densenet.data.resizing import ImageSpec
 from keras_densenet.serving import headers
 from keras_densenet.serving.headers import cut, integer, refusing, starts_with
 from keras_densenet.utils.types import Tensor
 
 KERNELS = {"bicubic": "keyscubic", "bilinear": "triangle"}
-PNG_GRAY, PNG_PALETTE = 0, 3
+PNG_PALETTE = 3  # Lower colour types are gray and RGB, and higher ones have alpha.
 BGR_MASKS = b"".join(mask.to_bytes(4, "little") for mask in (0xFF0000, 0xFF00, 0xFF))
 
 
@@ -21,7 +21,7 @@ def decode_pixels(encoded: Tensor, spec: ImageSpec) -> Tensor:
     """An encoded image as float32 pixels in 0–255, of the shape `spec.shape`."""
     decoders: dict[bytes, Callable[..., Any]] = {
         b"\xff\xd8\xff": _jpeg,
-        b"\x89PNG": partial(_png, bits=spec.bits),
+        b"\x89PNG": partial(_png, pixel_range=spec.pixel_range),
         b"RIFF": _webp,
         b"GIF8": _gif,
         b"BM": _bmp,
@@ -54,12 +54,13 @@ def _jpeg(data: Tensor) -> tuple[Tensor, Tensor]:
     )
 
 
-def _png(data: Tensor, bits: int | None) -> tuple[Tensor, Tensor]:
+def _png(data: Tensor, pixel_range: PixelRange | None) -> tuple[Tensor, Tensor]:
     depth, kind = integer(data, 24, 1), integer(data, 25, 1)
     keyed = headers.png_chunk(data, b"tRNS") != b""
     data = refusing(
         keyed & (kind != PNG_PALETTE) & (depth != 8), "a transparent colour at this bit depth", data
     )
+    data = refusing(integer(headers.png_chunk(data, b"acTL"), 0, 4, True) > 0, "an animated PNG", data)
     # Pillow also finds an orientation in these, which are compressed or in hexadecimal.
     xmp = headers.png_chunk(data, b"iTXt", b"XML:com.adobe.xmp\0")
     hidden = [headers.png_chunk(data, name, b"Raw profile type exif") for name in (b"tEXt", b"zTXt", b"iTXt")]
@@ -67,16 +68,12 @@ def _png(data: Tensor, bits: int | None) -> tuple[Tensor, Tensor]:
     unreadable = starts_with(xmp, b"\1") | tf.reduce_any(tf.stack(hidden) != b"")
     data = refusing(unreadable, "a PNG with its EXIF or XMP in a text chunk", data)
 
-    def deep_gray() -> Tensor:
+    def deep() -> Tensor:
         values = tf.cast(tf.io.decode_png(data, 3, tf.uint16), tf.float32)
-        divisors = tf.constant([2.0 ** (each - 8) for each in BIT_DEPTHS])
-        divisor = (
-            2.0 ** (bits - 8) if bits else tf.reduce_min(divisors[256 * divisors > tf.reduce_max(values)])
-        )
-        values = refusing(
-            tf.reduce_max(values) >= 256 * divisor, f"values beyond the model's {bits} bits", values
-        )
-        return tf.floor(values / divisor)
+        ends = tf.constant([2.0**bits for bits in BIT_DEPTHS])
+        low, high = pixel_range or (0, tf.reduce_min(ends[ends > tf.reduce_max(values)]))
+        values = refusing(tf.reduce_max(values) >= high, "values beyond the model's pixel range", values)
+        return tf.floor((values - low) * (256 / (high - low)))
 
     def usual() -> Tensor:
         # Asked for alpha where a file of under 8 bits has none, TensorFlow fills it with 1, 3 or 15.
@@ -85,7 +82,7 @@ def _png(data: Tensor, bits: int | None) -> tuple[Tensor, Tensor]:
             tf.cond(has_alpha, lambda: tf.io.decode_png(data, 4), lambda: tf.io.decode_png(data, 3))
         )
 
-    pixels = tf.cond((depth == 16) & (kind == PNG_GRAY), deep_gray, usual)
+    pixels = tf.cond((depth == 16) & (kind < PNG_PALETTE), deep, usual)
     return pixels, headers.orientation(headers.png_chunk(data, b"eXIf"), xmp)
 
 
@@ -108,7 +105,8 @@ def _gif(data: Tensor) -> tuple[Tensor, Tensor]:
     frame, transparent = tf.while_loop(lambda at, _: cut(data, at, 1) == b"!", skip_extension, (start, False))
     fills_canvas = cut(data, frame, 9) == tf.strings.join([b",\0\0\0\0", cut(data, 6, 4)])
     data = refusing(transparent | ~fills_canvas, "a GIF whose first frame is transparent or partial", data)
-    return _over_white(tf.io.decode_image(data, 3, expand_animations=False)), tf.constant(0)
+    frames = tf.io.decode_gif(data)
+    return _over_white(refusing(tf.shape(frames)[0] > 1, "an animated GIF", frames)[0]), tf.constant(0)
 
 
 def _bmp(data: Tensor) -> tuple[Tensor, Tensor]:

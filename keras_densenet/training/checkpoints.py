@@ -35,12 +35,12 @@ class Checkpoints(keras.callbacks.Callback):
     .npz because HDF5, which `save_weights` writes, crashes the process when the disk fills up.
     """
 
-    def __init__(self, folder: Path, monitor: str) -> None:
+    def __init__(self, folder: Path, monitor: str, resume: bool = True) -> None:
         super().__init__()
         self._folder = folder
         self._monitor = monitor
         self._index = folder / INDEX
-        self.history: list[Epoch] = read_json(self._index) if self._index.exists() else []
+        self.history: list[Epoch] = read_json(self._index) if resume and self._index.exists() else []
 
     def restore_last(self, model: keras.Model) -> int:
         """Load the last finished epoch, if any, and return the number of epochs done."""

@@ -10,12 +10,14 @@ from typing import Any
 import filelock
 
 from keras_densenet.errors import InputError
+from keras_densenet.training.checkpoints import INDEX
 from keras_densenet.utils.files import PARTIAL_PREFIX, read_json, write_json, writing_to
 
 FORMAT = 1
 MANIFEST = "run.json"
 LOCK = ".lock"
 CHECKPOINTS = "checkpoints"
+IMAGE_LIST = "images.json"
 IGNORED_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
@@ -34,16 +36,39 @@ def claim_folder(folder: Path, kind: str, settings: dict[str, Any]) -> Iterator[
         ) from None
     with lock:
         _check_ours(folder, kind, settings)  # Another run may have come and gone before the lock.
-        for abandoned in list(folder.rglob(f"{PARTIAL_PREFIX}*")):
-            shutil.rmtree(abandoned, ignore_errors=True)
+        remove_partial_files(folder)
+        _free_if_unused(folder)
         write_manifest(folder, kind, settings)
         try:
             yield
         except BaseException:
-            # With nothing to resume, the folder is free for a smaller batch or a lower rate.
-            if _contents(folder) == {MANIFEST}:
-                (folder / MANIFEST).unlink()
+            remove_partial_files(folder)
+            _free_if_unused(folder)
             raise
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Remove what a killed process was writing."""
+    for abandoned in list(folder.rglob(f"{PARTIAL_PREFIX}*")):
+        shutil.rmtree(abandoned, ignore_errors=True)
+
+
+def is_unused(folder: Path) -> bool:
+    """Whether a run has begun here, and has not finished an epoch."""
+    contents = _contents(folder)
+    return (
+        MANIFEST in contents
+        and contents <= {MANIFEST, IMAGE_LIST, CHECKPOINTS}
+        and not any((folder / CHECKPOINTS).rglob(INDEX))
+    )
+
+
+def _free_if_unused(folder: Path) -> None:
+    """With nothing to resume, the folder is free for a smaller batch or a lower rate."""
+    if is_unused(folder):
+        shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+        for name in (IMAGE_LIST, MANIFEST):
+            (folder / name).unlink(missing_ok=True)
 
 
 def write_manifest(folder: Path, kind: str, settings: dict[str, Any]) -> None:
@@ -81,7 +106,11 @@ def _check_ours(folder: Path, kind: str, settings: dict[str, Any]) -> None:
         return
     if not folder.is_dir():
         raise InputError(f"{folder} is a file. Name a new or empty folder.")
-    if _contents(folder) and (unequal := differences(read_settings(folder, kind), settings)):
+    if (
+        _contents(folder)
+        and (unequal := differences(read_settings(folder, kind), settings))
+        and not is_unused(folder)
+    ):
         raise InputError(
             f"{folder} holds a run with other settings ({unequal}). "
             "Repeat its settings to resume it, or name another folder."

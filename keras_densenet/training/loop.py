@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from keras_densenet.errors import DivergedError
 from keras_densenet.training.checkpoints import Checkpoints, Epoch
 from keras_densenet.training.devices.base import ONE_DEVICE, Devices
-from keras_densenet.training.devices.replicas import fit_replica
+from keras_densenet.training.devices.replicas import fit_in_place_of, fit_replica
 
 
 class StopOnDivergence(keras.callbacks.Callback):
@@ -56,6 +57,7 @@ def fit(
     initial_epoch: int = 0,
     checkpoints: Path | None = None,
     validate: Callable[[keras.Model], dict[str, float]] | None = None,
+    head: keras.Model | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     devices: Devices = ONE_DEVICE,
     **fit_options: Any,
@@ -74,17 +76,20 @@ def fit(
         batches_from: returns this process's training data, from a given epoch on.
         checkpoints: a folder that gets every finished epoch. If it holds some, training resumes.
         validate: scores the model after each epoch. `validation_data`, if given, replaces it.
+        head: a model of `model`'s trainable layers alone, which takes the steps in its place.
         devices: with several processes, only the chief validates, saves, and keeps the best weights.
         fit_options: passed on to `model.fit`.
     """
     compile_model(model)
     train = partial(fit_replica, model, compile_model, devices) if devices.count > 1 else model.fit
+    if head:
+        train = partial(_fit_head, model, compile_model, head)
     if (data := fit_options.pop("validation_data", None)) is not None:
         x, y, weights = keras.utils.unpack_x_y_sample_weight(data if isinstance(data, tuple) else (data,))
         limits = {name: fit_options.pop(f"validation_{name}", None) for name in ("steps", "batch_size")}
         validate = partial(keras_scores, x=x, y=y, sample_weight=weights, **limits)
-    with tempfile.TemporaryDirectory() as scratch:
-        saved = Checkpoints(checkpoints if checkpoints and devices.is_chief else Path(scratch), monitor)
+    with nullcontext(checkpoints) if checkpoints else tempfile.TemporaryDirectory() as folder:
+        saved = Checkpoints(Path(folder), monitor, resume=devices.is_chief)
         first = devices.broadcast_json(max(initial_epoch, saved.restore_last(model)))
         on_chief = [*([Validation(validate)] if validate else []), saved] if devices.is_chief else []
         if first < epochs:
@@ -98,6 +103,19 @@ def fit(
         if devices.is_chief:
             saved.restore_best(model)
     return devices.broadcast_json(saved.history)
+
+
+def _fit_head(
+    model: keras.Model,
+    compile_model: Callable[[keras.Model], None],
+    head: keras.Model,
+    batches: Any,
+    **options: Any,
+) -> None:
+    """The two share their weights and optimizer, so checkpoints and callbacks see the whole model."""
+    compile_model(head)
+    head.optimizer = model.optimizer
+    fit_in_place_of(model, head, batches, **options)
 
 
 def keras_scores(model: keras.Model, x: Any, **options: Any) -> dict[str, float]:

@@ -1,6 +1,7 @@
 """Muon for convolutions, weight decay exclusions, and the learning-rate schedule."""
 
 import math
+from typing import Any
 
 import keras
 from keras import ops
@@ -41,3 +42,12 @@ def warmup_cosine(
     return keras.optimizers.schedules.CosineDecay(
         0.0, steps - warmup_steps, alpha=final / peak, warmup_target=peak, warmup_steps=warmup_steps
     )
+
+
+def adam(learning_rate: Any, weight_decay: float | None) -> keras.Optimizer:
+    """Adam with decoupled weight decay, in the backend's fastest form."""
+    if keras.backend.backend() != "tensorflow":
+        return keras.optimizers.Adam(learning_rate, weight_decay=weight_decay)
+    from keras_densenet.kernels.tensorflow_adam import FusedAdam
+
+    return FusedAdam(learning_rate, weight_decay=weight_decay, name="adam")

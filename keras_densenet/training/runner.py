@@ -18,6 +18,7 @@ from keras_densenet.training.checkpoints import Epoch, best_epoch
 from keras_densenet.training.devices import ONE_DEVICE, Devices
 from keras_densenet.training.folders import CHECKPOINTS, claim_folder, differences
 from keras_densenet.training.loop import fit
+from keras_densenet.training.memory_estimate import check_memory
 from keras_densenet.training.task import Task
 from keras_densenet.training.tensorboard_log import TensorBoardLog
 from keras_densenet.utils.files import read_json, save_model, write_json
@@ -53,7 +54,9 @@ def run(
         devices: `keras_densenet.all_devices()`, for data parallelism. Only process 0 writes files.
         fit_options: passed on to `model.fit`. `x` and `validation_data` replace the task's own data.
     """
-    folder, identity = Path(out), task.identity()
+    folder = Path(out)
+    task = task.for_folder(folder)
+    identity = task.identity()
     devices.check_batch_size(task.settings.batch_size)
     with devices.reporting_lost_processes():
         if unequal := differences(devices.broadcast_json(identity), identity):
@@ -62,8 +65,11 @@ def run(
             # Before the folder is made, since either may refuse the settings.
             task.check(folder)
             model = model or task.build_model()
+            check_memory(model, min(task.settings.batch_size, task.training_examples), devices.processes)
         with claim_folder(folder, task.kind, identity) if devices.is_chief else nullcontext():
             if not devices.broadcast_json(is_finished(folder)):
+                if devices.is_chief:
+                    task.start(folder)
                 log = TensorBoardLog(logs or folder / "tensorboard", asdict(task.settings))
                 fit_options["callbacks"] = [log, *callbacks] if devices.is_chief else callbacks
                 history = _train(task, model, folder / CHECKPOINTS, devices, **fit_options)
@@ -88,7 +94,7 @@ def _train(
     """Each phase starts from the best epoch so far, and the best of all is left in the model."""
     history: list[Epoch] = []
     steps = steps_per_epoch or (task.steps_per_epoch if x is None else len(x))
-    for phase in task.phases(model):
+    for phase in task.phases(model, devices.shard):
         if not (epochs := range(max(phase.epochs.start, initial_epoch), phase.epochs.stop)):
             continue
         before = model.get_weights()
@@ -97,12 +103,15 @@ def _train(
         history += fit(
             model,
             partial(task.compile, learning_rate=phase.learning_rate, steps=steps * len(epochs)),
-            lambda first_epoch: task.batches(first_epoch, devices.shard) if x is None else x,
+            partial(phase.batches or task.batches, shard=devices.shard)
+            if x is None
+            else lambda first_epoch: x,
             initial_epoch=epochs.start,
             epochs=epochs.stop,
             steps_per_epoch=steps if x is None else steps_per_epoch,
             monitor=f"val_{task.score}",
-            validate=task.validate,
+            validate=phase.validate or task.validate,
+            head=phase.head if x is None else None,
             checkpoints=checkpoints / phase.name,
             devices=devices,
             **options,
@@ -116,6 +125,7 @@ def _train(
 
 def _write_results(task: Task, model: keras.Model, folder: Path, history: list[Epoch], test: bool) -> None:
     best = best_epoch(history, f"val_{task.score}")
+    task.finish(model)
     save_model(model, folder / "model.keras")
     draw_curves(folder / "curves.png", history, task.curves, best["epoch"])
     validation = {name[4:]: best[name] for name in best if name.startswith("val_") and name != "val_loss"}

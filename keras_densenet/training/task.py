@@ -1,15 +1,16 @@
 """The task: everything about a training problem that `run` needs to know."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import keras
 
-from keras_densenet.data.loader import Shard
+from keras_densenet.data.loader import WHOLE, Shard
 
 MAX_EPOCHS = 100_000
 MAX_SEED = 2**32 - 1
@@ -17,12 +18,21 @@ PRECISIONS = ("float32", "mixed_bfloat16")
 
 
 class Phase(NamedTuple):
-    """Epochs that share an optimizer and a schedule. `name` is their subfolder of checkpoints."""
+    """Epochs that share an optimizer and a schedule. `name` is their subfolder of checkpoints.
+
+    Args:
+        head: with a frozen trunk, a model of the trainable layers alone. It takes the steps, on the cached
+            features that `batches` then returns.
+        batches, validate: in place of the task's own.
+    """
 
     name: str
     epochs: range
     learning_rate: float
     frozen: Sequence[keras.Layer] = ()
+    head: keras.Model | None = None
+    batches: Callable[..., Any] | None = None
+    validate: Callable[[keras.Model], dict[str, float]] | None = None
 
 
 class Task(ABC):
@@ -30,12 +40,14 @@ class Task(ABC):
 
     Attributes:
         kind: the name that run.json stores.
+        data_settings: the settings that decide the validation data, which a search must not vary.
         settings: a frozen dataclass, with `seed`, `precision`, `epochs`, `batch_size` and `learning_rate`.
         score: the validation score whose highest value picks the best epoch and the best trial.
         curves: the metrics that curves.png shows beside the loss.
     """
 
     kind: ClassVar[str]
+    data_settings: ClassVar[Sequence[str]] = ()
     settings: Any
     score: str
     curves: Sequence[str]
@@ -63,8 +75,15 @@ class Task(ABC):
         """What is trained on what, for messages."""
         return self.kind
 
+    def for_folder(self, folder: Path) -> Self:
+        """The task as the run in `folder` began it, if it can resume that run only so. Otherwise itself."""
+        return self
+
+    def start(self, folder: Path) -> None:  # noqa: B027
+        """Write what the task needs to know when it resumes."""
+
     def check(self, folder: Path) -> None:  # noqa: B027
-        """Raise if the task cannot train in `folder`. A finished run skips this, so it may be slow."""
+        """Raise if the task cannot train in `folder`."""
 
     def build_model(self) -> keras.Model:
         """The model, in the settings' precision. This seeds Keras globally."""
@@ -76,12 +95,19 @@ class Task(ABC):
         finally:
             keras.config.set_dtype_policy(policy)
 
-    def phases(self, model: keras.Model) -> list[Phase]:
+    def phases(self, model: keras.Model, shard: Shard = WHOLE) -> list[Phase]:
         return [Phase("", range(self.settings.epochs), self.settings.learning_rate)]
+
+    def finish(self, model: keras.Model) -> None:  # noqa: B027
+        """Complete the best epoch's model before it is saved, without the test split."""
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(self.training_examples / self.settings.batch_size)
 
     @property
     @abstractmethod
-    def steps_per_epoch(self) -> int: ...
+    def training_examples(self) -> int: ...
 
     @abstractmethod
     def network(self) -> keras.Model:

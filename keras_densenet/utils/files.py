@@ -1,9 +1,11 @@
 """Atomic writes, JSON files, and saving and loading models."""
 
+import csv
 import json
 import os
+import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -77,3 +79,19 @@ def load_model(path: PathLike) -> keras.Model:
         # Keras reports a file that is no zip archive as "not found".
         cause = "it is damaged or of another format" if "File not found" in str(error) else first_line(error)
         raise InputError(f"{path} does not load as a Keras model: {cause}. {way_out}") from error
+
+
+def write_csv(path: PathLike, rows: Iterable[Iterable[object]]) -> None:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def safe(cell: object) -> object:
+        is_formula = (
+            isinstance(cell, str) and re.match(r"\s*[=+@-]|[\t\r]", cell) and not re.fullmatch(r"-?\d+", cell)
+        )
+        return f"'{cell}" if is_formula else cell
+
+    with (
+        atomically(path) as temporary,
+        temporary.open("w", newline="", encoding="utf-8", errors="replace") as file,
+    ):
+        csv.writer(file).writerows(map(safe, row) for row in rows)

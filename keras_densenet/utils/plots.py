@@ -34,13 +34,15 @@ def draw_curves(
     epochs = [epoch["epoch"] for epoch in history]
     with figure_at(path, 10, 4) as figure:
         for axes, title, names in zip(
-            figure.subplots(1, 2), ("Loss", "Accuracy"), (["loss"], accuracies), strict=True
+            figure.subplots(1, 2), ("Loss", "Score"), (["loss"], accuracies), strict=True
         ):
             for index, name in enumerate(names):
                 for prefix, data, style in (("", "training", ".--"), ("val_", "validation", ".-")):
+                    if prefix + name not in history[0]:  # Some scores need the whole split at once.
+                        continue
                     values = [epoch[prefix + name] for epoch in history]
                     axes.plot(
-                        epochs, values, style, color=f"C{index}", label=f"{name.replace('_', '-')}, {data}"
+                        epochs, values, style, color=f"C{index}", label=f"{name.replace('_', ' ')}, {data}"
                     )
             axes.axvline(best, color="0.8", zorder=0, label="best epoch")
             axes.set(title=title, xlabel="epoch")

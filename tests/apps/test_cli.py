@@ -1,11 +1,18 @@
+import csv
 import json
+import re
+import shlex
+from pathlib import Path
 
+import numpy as np
 import pytest
 import tensorflow as tf
+from numpy.testing import assert_allclose
 from PIL import Image
 
+import keras_densenet as kd
 import sort_of_clevr as soc
-from tests.helpers import made_checkpoint, run_python
+from tests.helpers import contents, made_checkpoint, made_weights, run_python
 
 
 @pytest.fixture
@@ -141,3 +148,81 @@ def test_classify_uses_the_head_that_its_weights_have(command, tmp_path, scene):
     assert "--activation" in command("classify", "scene.png", "--weights", "wrapped.pth")[2]
     found = probabilities("--weights", "wrapped.pth", "--activation", "sigmoid")
     assert found == pytest.approx(bias.sigmoid().tolist(), abs=1e-5)
+
+
+@pytest.mark.once(on="torch")
+def test_a_dry_run_prints_the_reading_and_writes_nothing(command, tmp_path, photo_folder):
+    before = contents(tmp_path)
+    found = json.loads(command("finetune", photo_folder, "--dry-run", "--json", "--weights", "absent.pth")[1])
+    assert (found["classes"], found["splits"]) == (["$blue^$", "red"], {"train": 21, "validation": 3})
+    assert (
+        re.search(r"red +14 +2", command("finetune", photo_folder, "--dry-run")[1])
+        and contents(tmp_path) == before
+    )
+
+
+@pytest.mark.once(on="torch")
+def test_classify_and_embed_take_a_table_and_write_one(
+    command, tmp_path, photo_folder, classifier, classifier_file
+):
+    (tmp_path / "list.csv").write_text("id,image\na,red/1\nb,red/0\nc,red/gone\n")
+    status, _, messages = command("classify", "list.csv", "--model", classifier_file, "--out", "out.csv")
+    with (tmp_path / "out.csv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file))
+    assert (
+        status == 1
+        and "gone" in messages
+        and [row["path"] for row in rows] == ["photos/red/1.png", "photos/red/0.png"]
+    )
+    best = next(kd.classify(classifier, rows[1]["path"])).predictions[0]
+    assert (rows[1]["predicted"], float(rows[1][best.label])) == (
+        best.label,
+        pytest.approx(best.probability, abs=1e-5),
+    )
+    assert (
+        "already exists" in command("classify", "list.csv", "--model", classifier_file, "--out", "out.csv")[2]
+    )
+
+    assert command("embed", "photos/red", "--model", classifier_file, "--out", "red.npz")[0] == 0
+    stored = np.load("red.npz")
+    assert_allclose(stored["features"], kd.embed(classifier, stored["paths"]), atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pretrained", [True, pytest.param(False, marks=pytest.mark.once(on="torch"))])
+def test_tune_searches_on_images_and_its_command_trains_the_winner(
+    command, tmp_path, photo_folder, pretrained
+):
+    weights = made_weights(tmp_path, (1, 1), 32, 3) if pretrained else "none"
+    options = (
+        "--weights",
+        weights,
+        "--set",
+        "blocks=1,1",
+        "--image-size",
+        "32x40",
+        "--epochs",
+        2,
+        "--out",
+        "search",
+    )
+    status, out, messages = command(
+        "tune", "--data", photo_folder, *options, "--search", "batch_size=4,8", "--max-trials", 1
+    )
+    assert status == 0, messages
+    best = json.loads(Path("search/best.json").read_text())
+    searched = {"learning_rate", "dropout"} if pretrained else {"growth_rate", "dilation_base", "dropout"}
+    assert (
+        searched | {"batch_size"}
+        == json.loads(Path("search/run.json").read_text())["settings"]["space"].keys()
+    )
+    validation = command(
+        "evaluate", "search/model.keras", "--data", photo_folder, "--split", "validation", "--json"
+    )[1]
+    assert json.loads(validation)["accuracy"] == best["validation"]["accuracy"]
+    again = shlex.split(out.partition("To train it in full: keras-densenet")[2])
+    settings = json.loads(command(*again, "--show-settings")[1])
+    assert (
+        settings.items()
+        >= {name: best[name] for name in (*searched, "batch_size", "blocks", "image_size")}.items()
+    )

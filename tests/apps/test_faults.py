@@ -77,6 +77,14 @@ def test_every_senseless_number_is_refused_by_name(command, tmp_path):
         ("evaluate --label-column kind", "for a classifier"),
         ("finetune gone", "does not exist"),
         ("finetune . --image-size 8", "image_size must be"),
+        ("finetune . --image-size 64x9999", "image_size must be"),
+        ("finetune . --image-size 64x64x3", "image_size cannot be"),
+        ("finetune . --set growth-rate=8", "--weights none"),
+        ("tune --search seed=1,2", "cannot be searched"),
+        ("tune --search dropout=0.5:0.1", "low to high"),
+        ("tune --search pooling=avg:max", "two numbers"),
+        ("tune --weights none", "for images"),
+        ("embed a.png --out features.txt", ".npz"),
         ("classify a.png --out pictures", "--explain"),
         ("classify a.png --model {vqa}", "not an image classifier"),
         ("ask {vqa} gone.png what_shape_is_the_red_object", "gone.png"),
@@ -156,3 +164,16 @@ def test_ctrl_c_says_how_to_resume_and_no_library_noise_shows(tmp_path, monkeypa
         process.kill()
     assert process.returncode == 130 and lines[-1].endswith(f"--out {tmp_path}")
     assert [line for line in lines if not line.startswith(("Training quick", "epoch ", "Interrupted"))] == []
+
+
+@pytest.mark.slow
+@pytest.mark.once(on="torch")
+def test_sigterm_in_the_middle_of_an_export_leaves_no_partial_or_scratch_file(tmp_path, classifier_file):
+    (scratch := tmp_path / "scratch").mkdir()
+    process = start_python(
+        "-m", "apps", "export", classifier_file, "--out", tmp_path / "served", TMPDIR=str(scratch)
+    )
+    wait_for(lambda: list(tmp_path.glob(".partial-*")) and list(scratch.rglob("log")), process)
+    process.terminate()
+    assert process.communicate(timeout=60)[1] == "Interrupted.\n" and process.returncode == 143
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() or ".partial-" in path.name]

@@ -15,6 +15,8 @@ import tuning
 from apps.cli import app
 from apps.settings import from_options
 from keras_densenet.classifier import settings as finetuning
+from keras_densenet.data.resizing import RESIZE_MODES
+from keras_densenet.models.spec import SCALINGS
 from keras_densenet.serving.exporter import EXPORT_FORMATS
 from keras_densenet.training.task import PRECISIONS
 from keras_densenet.utils.files import load_model
@@ -62,6 +64,8 @@ def test_no_option_has_a_default_of_its_own_and_choices_are_the_librarys():
         ("train", "precision", PRECISIONS),
         ("finetune", "model", finetuning.MODELS),
         ("tune", "tuner", TUNERS),
+        ("finetune", "resize", RESIZE_MODES),
+        ("classify", "scaling", SCALINGS),
         ("reproduce", "protocol", PROTOCOLS),
         ("export", "format", EXPORT_FORMATS),
     ):

@@ -59,7 +59,7 @@ def readable_files():
         yield f"gray {format}", saved(PICTURE.convert("L"), format)
     yield "CMYK", saved(PICTURE.convert("CMYK"), "JPEG")
     yield "palette BMP", saved(PICTURE.quantize(200), "BMP")
-    yield "animated GIF", saved(PICTURE, "GIF", save_all=True, append_images=[PICTURE.rotate(9)], loop=0)
+    yield "GIF with a comment", saved(PICTURE, "GIF", comment="a" * 300, duration=9)
     yield from ((f"faded {format}", saved(faded, format)) for format in ("PNG", "WEBP", "BMP"))
     yield from (
         (f"16 bits × {factor}", saved(Image.fromarray(levels * factor), "PNG")) for factor in (1, 16, 257)
@@ -100,13 +100,15 @@ def test_every_readable_file_gives_the_pixels_that_classify_sees(tmp_path, decod
     ("content", "cause"),
     [
         (saved(PICTURE.quantize(9), "GIF", transparency=1), "GIF"),
+        (saved(PICTURE, "GIF", save_all=True, append_images=[PICTURE.rotate(9)]), "animated"),
+        (saved(PICTURE, "PNG", save_all=True, append_images=[PICTURE.rotate(9)]), "animated"),
         (saved(PICTURE.convert("1"), "BMP"), "BMP"),
         (png(0, 4, b"\0\1"), "transparent colour"),
         (saved(PICTURE, "TIFF"), "a format other than"),
         (b"", "a format other than"),
         (saved(PICTURE, "JPEG")[:900], "JPEG|jpeg"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_any_other_file_is_an_error(decode, content, cause):
     with pytest.raises(tf.errors.InvalidArgumentError, match=cause):

@@ -5,25 +5,39 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from keras_densenet.data.dataset import Example
-from keras_densenet.data.loader import WHOLE, ImageLoader, LoaderSettings, Shard
+import keras_densenet as kd
+from keras_densenet.data import loader
+from keras_densenet.data.augmentation import augmented
+from keras_densenet.data.loader import WHOLE, ImageCache, Shard, shuffled_batches
 from keras_densenet.data.resizing import ImageSpec, read_pixels
 
 pytestmark = pytest.mark.once
 
+CROP = ImageSpec((50, 50, 3))
+
 
 @pytest.fixture
-def batches(tmp_path):
-    """Batches of an image whose red is a pixel's column, and whose green is its row."""
+def grid(tmp_path):
+    """An image whose red is a pixel's column, whose green is its row, and whose blue is full."""
     rows, columns = np.mgrid[:200, :200]
-    Image.fromarray(np.stack([columns, rows, 0 * rows], -1).astype("uint8")).save(tmp_path / "grid.png")
+    Image.fromarray(np.stack([columns, rows, 0 * rows + 255], -1).astype("uint8")).save(tmp_path / "grid.png")
+    return tmp_path / "grid.png"
 
-    def first(count, augment=True, flip=True, first_epoch=0, shard=WHOLE):
-        examples = [Example(tmp_path / "grid.png", ("a",))] * 8
-        loader = ImageLoader(examples, ["a"], LoaderSettings(50, 4, 0, augment, flip), shard)
-        return np.concatenate(
-            [images for images, _ in itertools.islice(loader.batches_from(first_epoch), count)]
+
+@pytest.fixture
+def batches(grid):
+    def first(count, flip=True, first_epoch=0, shard=WHOLE, spec=CROP):
+        cache = ImageCache(spec)
+        loaded = shuffled_batches(
+            lambda _, random: augmented(cache.for_training(grid), spec, flip, random),
+            np.array,
+            8,
+            4,
+            0,
+            first_epoch,
+            shard,
         )
+        return np.concatenate([images for images, _ in itertools.islice(loaded, count)])
 
     return first
 
@@ -38,9 +52,31 @@ def test_crops_cover_half_to_all_of_the_image_and_half_are_flipped(batches):
     assert np.ptp(images[:, 0, 0, 1]) > 40 and 0.4 < (widths < 0).mean() < 0.6
 
 
-def test_flips_and_all_augmentation_can_be_turned_off(batches, tmp_path):
+def test_flips_can_be_turned_off(batches):
     assert (np.diff(batches(10, flip=False)[..., 0], axis=2) >= 0).all()
-    assert (batches(2, augment=False) == read_pixels(tmp_path / "grid.png", ImageSpec((50, 50, 3)))).all()
+
+
+@pytest.mark.parametrize("resize", ["pad", "squash"])
+def test_augmenting_a_whole_image_moves_it_and_cuts_nothing_away(batches, resize):
+    images = batches(20, spec=ImageSpec((40, 60, 3), resize))
+    for image in images:
+        places = image[image[..., 2] > 0][:, :2]
+        assert (places.min(axis=0) <= 4).all() and (places.max(axis=0) >= 195).all()
+    assert len({image.tobytes() for image in images}) > 25
+
+
+@pytest.mark.parametrize("resize", ["pad", "squash"])
+def test_a_file_is_decoded_once_where_memory_allows_and_gives_the_same_pixels(grid, monkeypatch, resize):
+    spec = ImageSpec((40, 60, 3), resize)
+    expected, roomy = read_pixels(grid, spec), ImageCache(spec)
+    monkeypatch.setattr(loader, "available_memory", lambda: 0)
+    full = ImageCache(spec)
+    for cache in (roomy, full):
+        assert_array_equal(cache.unaugmented(grid), expected)
+    grid.unlink()
+    assert_array_equal(roomy.unaugmented(grid), expected)
+    with pytest.raises(kd.InputError, match="grid"):
+        full.unaugmented(grid)
 
 
 def test_a_resumed_epoch_and_a_shard_get_the_same_images(batches):

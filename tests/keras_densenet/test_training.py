@@ -5,9 +5,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_densenet as kd
 from keras_densenet import training
-from keras_densenet.training.folders import claim_folder
+from keras_densenet.training import optimizers
+from keras_densenet.training.folders import claim_folder, read_settings
 from keras_densenet.training.optimizers import ConvolutionMuon, warmup_cosine
-from tests.helpers import contents
+from keras_densenet.utils.files import write_json
+from tests.helpers import contents, pixels
 
 
 def line():
@@ -64,6 +66,12 @@ def test_a_folder_serves_one_run_and_is_otherwise_untouched(tmp_path):
 
     with claim_folder(tmp_path / "run", "train", {"epochs": 3}):
         refused(tmp_path / "run", "train", {"epochs": 3}, "Another process")
+        refused(tmp_path / "run", "train", {"epochs": 4}, "Another process")
+    # As after kill -9 in the first epoch, nothing is there to resume, so other settings may have the folder.
+    with claim_folder(tmp_path / "run", "train", {"epochs": 9}):
+        assert read_settings(tmp_path / "run", "train") == {"epochs": 9}
+    with claim_folder(tmp_path / "run", "train", {"epochs": 3}):
+        write_json(tmp_path / "run" / "checkpoints" / "history.json", [])
     refused(tmp_path / "run", "train", {"epochs": 4}, "epochs is 3 there and 4 here")
     refused(tmp_path / "run", "tune", {"epochs": 3}, "something other")
     refused(tmp_path, "train", {}, "something other")
@@ -91,3 +99,14 @@ def test_muon_orthogonalises_convolution_kernels_and_gives_other_weights_adam():
     assert_allclose(np.diag(update), 1, atol=0.35)
     for weight, gradient in zip(weights[1:], gradients[1:], strict=True):
         assert_allclose(weight.numpy(), -0.1 * np.sign(gradient), atol=1e-3)
+
+
+def test_our_adam_takes_the_steps_of_keras_adam():
+    found = []
+    for build in (optimizers.adam, lambda rate, decay: keras.optimizers.Adam(rate, weight_decay=decay)):
+        weight, optimizer = keras.Variable(pixels(3, 4) / 255), build(warmup_cosine(0.1, 0, 5, 0.2), 0.1)
+        for step in range(4):
+            optimizer.apply([keras.ops.convert_to_tensor(pixels(3, 4, seed=step) - 100)], [weight])
+        found.append([each.numpy() for each in (weight, *optimizer.variables)])
+    for ours, theirs in zip(*found, strict=True):
+        assert_allclose(ours, theirs, rtol=1e-4, atol=1e-6)

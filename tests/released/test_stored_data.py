@@ -9,8 +9,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import keras_densenet as kd
 import sort_of_clevr as soc
 import tuning
+from keras_densenet.classifier import trainer
+from keras_densenet.data.resizing import ImageSpec
+from keras_densenet.models.spec import spec_of
 from tests.helpers import contents, whole
 from tests.released import cases
 
@@ -58,14 +62,15 @@ def test_a_finished_run_is_reported_and_left_alone(released, tiny_weights, name)
 
 @pytest.mark.mainly(on="torch")
 @pytest.mark.parametrize("name", cases.RUNS)
-def test_an_unfinished_run_resumes_and_ends_where_the_release_did(released, tiny_weights, name):
+def test_an_unfinished_run_resumes_and_ends_where_the_release_did(released, tiny_weights, monkeypatch, name):
     epochs = []
+    monkeypatch.setattr(trainer, "STEPS_FOR_STATISTICS", 0)  # The release never estimated them anew.
     watch = keras.callbacks.LambdaCallback(on_epoch_begin=lambda epoch, logs: epochs.append(epoch))
     cases.RUNS[name](f"{name}-unfinished", [watch])
     assert epochs == [2]
     runs = [next(Path(f"{name}-{state}").rglob("metrics.json")) for state in ("unfinished", "finished")]
     ours, theirs = (json.loads(path.read_text()) for path in runs)
-    assert ours.keys() >= theirs.keys() and ours["settings"] == theirs["settings"]
+    assert ours.keys() >= theirs.keys() and ours["settings"].items() >= theirs["settings"].items()
     for found, expected in zip(ours["history"], theirs["history"], strict=True):
         assert found | {"seconds": 0} == pytest.approx(expected | {"seconds": 0}, abs=0.01)
     assert_same_weights(*(path.with_name("model.keras") for path in runs))
@@ -94,3 +99,13 @@ def test_a_data_set_reads_as_the_same_seed_generates_it(released):
     generated = soc.dataset("test", seed=1, scenes=4, ternary=True, image_size=48)
     for stored, expected in zip(whole(soc.read_dataset("scenes.npz", "test")), whole(generated), strict=True):
         assert_array_equal(stored, expected)
+
+
+@pytest.mark.once(on="torch")
+def test_a_released_classifier_keeps_its_crop_its_16_bit_range_and_its_validation_split(released):
+    model = keras.saving.load_model("finetune-finished/model.keras")
+    assert spec_of(model).image == ImageSpec((32, 32, 3), "crop", pixel_range=(0, 65536))
+    expected = json.loads(Path("finetune-finished/metrics.json").read_text())["validation"]
+    assert kd.evaluate(model, "photos", "validation", run="finetune-finished") == expected | {
+        "split": "validation"
+    }

@@ -63,7 +63,7 @@ class LineSettings:
 class Line(kd.training.Task):
     """A task that has nothing to do with images. Its score is highest at growth rate 3."""
 
-    kind, settings, score, curves, steps_per_epoch = "line", LineSettings(), "nearness", [], 1
+    kind, settings, score, curves, training_examples = "line", LineSettings(), "nearness", [], 1
 
     def network(self):
         x = keras.Input((1,))
@@ -88,3 +88,23 @@ def test_any_task_can_be_searched(tmp_path):
     tuner = keras_tuner.GridSearch(hypermodel, hypermodel.objective, directory=tmp_path)
     tuner.search(verbose=0)
     assert tuner.get_best_hyperparameters()[0]["growth_rate"] == 3
+
+
+@pytest.mark.once
+def test_any_setting_can_be_searched_except_those_of_the_validation_data():
+    others = {
+        "blocks": [(1,), (2, 1)],
+        "augment": [False],
+        "pooling": ["max"],
+        "learning_rate": tuning.Range(1e-5, 1e-4),
+    }
+    hypermodel = tuning.TaskHyperModel(soc.SortOfClevrTask(soc.recipe()), tuning.SearchSpace.of(others))
+    settings = hypermodel.task_for(keras_tuner.HyperParameters()).settings
+    assert (settings.blocks, settings.augment, settings.pooling, settings.learning_rate) == (
+        (1,),
+        False,
+        "max",
+        1e-4,
+    )
+    with pytest.raises(InputError, match="seed cannot be searched"):
+        tuning.TaskHyperModel(hypermodel.task, tuning.SearchSpace.of({"seed": [0, 1]}))

@@ -1,13 +1,22 @@
 """Data parallelism over several devices and machines."""
 
 import contextlib
+from collections.abc import Iterator
+from typing import Any
 
 import keras
 
 from keras_densenet.errors import InputError, check_integer
 from keras_densenet.training.devices.base import ONE_DEVICE, Devices
 
-__all__ = ["ONE_DEVICE", "Devices", "all_devices", "is_out_of_memory", "reserve_gpus_for_keras"]
+__all__ = [
+    "ONE_DEVICE",
+    "Devices",
+    "all_devices",
+    "for_backend",
+    "is_out_of_memory",
+    "reserve_gpus_for_keras",
+]
 
 MAX_PROCESSES = 4096
 
@@ -63,3 +72,12 @@ def reserve_gpus_for_keras() -> None:
         # Raised once TensorFlow has started, and then the user's choice stands.
         with contextlib.suppress(RuntimeError):
             tf.config.set_visible_devices([], "GPU")
+
+
+def for_backend(batches: Iterator[Any]) -> Any:
+    """A generator of equally shaped batches, in the form that `model.fit` takes fastest."""
+    if keras.backend.backend() != "tensorflow":
+        return batches
+    from keras_densenet.training.devices.tensorflow_devices import without_autotuning
+
+    return without_autotuning(batches)

@@ -5,7 +5,8 @@ state after each epoch. So validation, checkpoints and saved files are the same 
 """
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import keras
@@ -20,8 +21,6 @@ def fit_replica(
     compile_model: Callable[[keras.Model], None],
     devices: Devices,
     batches: Any,
-    callbacks: Sequence[keras.callbacks.Callback],
-    verbose: int | str = "auto",
     **fit_options: Any,
 ) -> None:
     """Train from the chief's weights and optimizer state. The callbacks see `model`."""
@@ -33,14 +32,35 @@ def fit_replica(
         compile_model(replica)
         set_state(replica, state)
 
+    @contextmanager
+    def synchronized() -> Iterator[None]:
+        with devices.distributing(False):
+            set_state(model, get_state(replica))
+            yield
+            state = devices.broadcast_arrays(get_state(model))  # Validation may re-estimate statistics.
+        set_state(replica, state)
+
+    with devices.distributing(True):
+        fit_in_place_of(model, replica, batches, around_epoch_end=synchronized, **fit_options)
+
+
+def fit_in_place_of(
+    model: keras.Model,
+    stand_in: keras.Model,
+    batches: Any,
+    callbacks: Sequence[keras.callbacks.Callback],
+    verbose: int | str = "auto",
+    around_epoch_end: Callable[[], AbstractContextManager[None]] = nullcontext,
+    **fit_options: Any,
+) -> None:
+    """`stand_in.fit`, with callbacks that see `model`."""
+
     class Relay(keras.callbacks.CallbackList):
         def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-            with devices.distributing(False):
-                set_state(model, get_state(replica))
+            with around_epoch_end():
                 super().on_epoch_end(epoch, logs)
 
     progress = {"verbose": verbose, "epochs": fit_options["epochs"], "steps": fit_options["steps_per_epoch"]}
     relay = Relay(callbacks, add_history=True, add_progbar=verbose != 0, model=model, **progress)
-    replica.history = None  # `fit` returns it, and the callback that keeps one serves `model`.
-    with devices.distributing(True):
-        replica.fit(batches, callbacks=relay, **fit_options)
+    stand_in.history = None  # `fit` returns it, and the callback that keeps one serves `model`.
+    stand_in.fit(batches, callbacks=relay, **fit_options)

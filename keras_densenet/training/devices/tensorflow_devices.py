@@ -1,6 +1,8 @@
 """Data parallelism through `tf.distribute.MirroredStrategy`."""
 
+import itertools
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import keras
@@ -23,3 +25,19 @@ class TensorFlowDevices(Devices):
         if isinstance(layer, keras.layers.BatchNormalization):
             return type(layer).from_config(layer.get_config() | {"synchronized": True})
         return super().replica_of(layer)
+
+
+def without_autotuning(data: Any) -> tf.data.Dataset:
+    """Closing an autotuned iterator waits for its tuning thread, which sleeps for up to a minute.
+
+    Keras would autotune a generator, so that becomes a dataset here. Its batches must have one shape.
+    """
+    if not isinstance(data, tf.data.Dataset):
+        first = next(data)
+        signature = keras.tree.map_structure(lambda array: tf.TensorSpec(array.shape, array.dtype), first)
+        data = tf.data.Dataset.from_generator(
+            partial(itertools.chain, [first], data), output_signature=signature
+        ).prefetch(2)
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return data.with_options(options)

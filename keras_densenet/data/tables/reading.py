@@ -1,0 +1,100 @@
+"""From a table's columns to a dataset."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from keras_densenet.data.dataset import Dataset, Example
+from keras_densenet.data.names import label_key
+from keras_densenet.data.tables.labels import row_labels
+from keras_densenet.data.tables.options import Columns
+from keras_densenet.data.tables.parsing import Table, parse_table
+from keras_densenet.data.tables.roles import find_groups, find_labels, find_splits
+from keras_densenet.errors import InputError, first_line
+
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+# With at least this many images, a handful of rows cannot make a task multi-label.
+MANY_IMAGES = 8
+
+
+@contextmanager
+def _naming_table(source: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, csv.Error) as error:
+        raise InputError(f"Cannot use the table {source}: {first_line(error, 500)}.") from error
+
+
+def files_in_table(source: Path, columns: Columns) -> list[Path]:
+    with _naming_table(source):
+        return list(dict.fromkeys(parse_table(source, columns).files))
+
+
+def read_table(source: Path, columns: Columns) -> Dataset:
+    """An image may have several rows."""
+    with _naming_table(source):
+        table = parse_table(source, columns)
+        taken = {table.path_column, *columns.labels, *([columns.group] if columns.group else [])}
+        split_column, splits = find_splits(table, columns.split, taken)
+        taken |= {split_column or ""}
+        label_columns = find_labels(table, columns.labels, taken)
+        group_columns = find_groups(table, columns.group, taken | set(label_columns))
+
+        images: dict[Path, tuple[str, Example]] = {}
+        for row, (labels, unknown) in enumerate(row_labels(table, label_columns, columns)):
+            path, split = table.files[row], splits[row] if splits else "train"
+            groups = {
+                f"{name} {label_key(table.cells[name][row])}"
+                for name in group_columns
+                if table.cells[name][row]
+            }
+            known_split, known = images.get(path, (split, Example(path, ())))
+            if known_split != split:
+                raise ValueError(f"line {table.lines[row]} puts {path} in a second split")
+            merged = (
+                tuple(sorted(new.union(old)))
+                for new, old in zip((labels, unknown, groups), known[1:], strict=True)
+            )
+            images[path] = split, Example(path, *merged)
+
+        used = {
+            "path": [table.path_column],
+            "labels": label_columns,
+            "split": [split_column] if split_column else [],
+            "group": group_columns,
+        }
+        used["left out"] = [
+            heading for heading in table.cells if not any(heading in each for each in used.values())
+        ]
+        dataset = Dataset(source, {}, columns=used)
+        for _, (split, example) in sorted(images.items()):
+            if example.unknown and len(label_columns) == 1:
+                dataset.notes[:] = ["Left out the images whose label is uncertain."]
+            else:
+                dataset.splits.setdefault(split, []).append(example)
+        dataset.multi_label = _is_multi_label(dataset, table, columns)
+        return dataset
+
+
+def _is_multi_label(dataset: Dataset, table: Table, columns: Columns) -> bool:
+    examples = [example for _, example in dataset.examples()]
+    odd = [example for example in examples if len(example.labels) != 1 or example.unknown]
+    if columns.multi_label or not odd:
+        return columns.multi_label
+    if len(dataset.columns["labels"]) == 1 and not any(example.labels for example in odd):
+        raise ValueError(f"{odd[0].path} has no label. Remove its row, or give --multi-label")
+    # A second row for an image is more often a correction than a second label in a cell is.
+    rows = Counter(table.files)
+    few = len(examples) * (0.05 if all(rows[example.path] > 1 for example in odd) else 0.005)
+    if len(examples) >= MANY_IMAGES and len(odd) <= max(1, few) and not odd[0].unknown:
+        lines = [
+            str(line) for line, path in zip(table.lines, table.files, strict=True) if path == odd[0].path
+        ]
+        raise ValueError(
+            f"{odd[0].path} has {len(odd[0].labels)} labels (line {' and '.join(lines)}), "
+            "where nearly every image "
+            "has one. Correct it, or give --multi-label"
+        )
+    return True
