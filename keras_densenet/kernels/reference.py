@@ -36,7 +36,7 @@ def report(message: str, fatal: bool) -> None:
 class PostOp(NamedTuple):
     """The operation after a ReLU: the name of a `Kernels` method, and its arguments after the input."""
 
-    name: Literal["convolve", "average_pool", "max_pool", "identity"]
+    name: Literal["convolve", "average_pool", "max_pool", "dense_relu", "identity"]
     weights: Tensors = ()
     options: tuple[Any, ...] = ()
 
@@ -51,6 +51,10 @@ class Kernels:
     def convolve(self, x: Tensor, kernel: Tensor, rate: Rate) -> Tensor:
         """A stride-1 convolution that keeps the map's size."""
         return ops.conv(x, kernel, padding="same", dilation_rate=rate, data_format="channels_last")
+
+    def dense_relu(self, x: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
+        """A 1×1 convolution with a bias, then ReLU. It has no custom gradient, so it is for inference."""
+        return self.relu(ops.matmul(x, matrix) + ops.cast(bias, x.dtype))
 
     def average_pool(self, x: Tensor) -> Tensor:
         """2×2 average pooling."""

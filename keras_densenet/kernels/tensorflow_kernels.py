@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 import tensorflow as tf
+from keras import ops
 from keras.random import SeedGenerator
 
 from keras_densenet.kernels import im2col
@@ -172,6 +173,11 @@ class TensorFlowKernels(CheckpointedKernels):
     def convolve(self, x: Tensor, kernel: Tensor, rate: Rate) -> Tensor:
         # Keras goes through space-to-batch, whose cost grows with the rate.
         return tf.nn.conv2d(x, kernel, strides=1, padding="SAME", dilations=list(rate))
+
+    def dense_relu(self, x: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
+        # In this form oneDNN fuses all three, and the kernel's gradient is a fast matrix product.
+        rows = tf.nn.relu(tf.nn.bias_add(im2col.rows(x) @ matrix, tf.cast(bias, x.dtype)))
+        return tf.reshape(rows, [*ops.shape(x)[:-1], matrix.shape[-1]])
 
     def convolve_gradients(self, gradient: Tensor, x: Tensor, kernel: Tensor, rate: Rate) -> Tensors:
         # oneDNN is slow for the gradient of a 1×1 kernel, and a hundred times so for one wider than the map.

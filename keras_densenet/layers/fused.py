@@ -16,6 +16,13 @@ KERAS_EPSILON = 1.001e-5
 GROWTH_RATE = 32
 
 
+def _as_scale_and_shift(norm: keras.Layer) -> tuple[Tensor, Tensor]:
+    """A batch normalisation with its moving statistics."""
+    scale = norm.gamma.value * ops.rsqrt(norm.moving_variance.value + norm.epsilon)
+    negated_mean = -norm.moving_mean.value  # A copy, since a training call updates the mean in place.
+    return scale, norm.beta.value + negated_mean * scale
+
+
 @register
 class FusedDenseLayer(PartlyFrozen):
     """The layers from `convN_blockM_0_bn` to `convN_blockM_concat` of `keras.applications`, as one.
@@ -50,23 +57,25 @@ class FusedDenseLayer(PartlyFrozen):
             part.build(shape)
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
-        y = self._composite(x, self.norm1, self.conv1, training)
-        y = self._composite(y, self.norm2, self.conv2, training)
-        return select_kernels(x, self).append(x, y, self.room)
+        kernels = select_kernels(x, self)
+        if training and self.trainable:
+            y = self._composite(self._composite(x, self.norm1, self.conv1), self.norm2, self.conv2)
+        else:  # With fixed statistics, the second normalisation folds into the first convolution.
+            scale, shift = _as_scale_and_shift(self.norm2)
+            matrix = ops.cast(self.conv1.kernel.value[0, 0], scale.dtype) * scale
+            bottleneck = PostOp("dense_relu", (ops.cast(matrix, self.compute_dtype), shift))
+            y = kernels.activate(x, *_as_scale_and_shift(self.norm1), bottleneck)
+            y = kernels.convolve(y, self.conv2.kernel.value, (1, 1))
+        return kernels.append(x, y, self.room)
 
-    def _composite(self, x: Tensor, norm: keras.Layer, conv: keras.Layer, training: bool) -> Tensor:
+    def _composite(self, x: Tensor, norm: keras.Layer, conv: keras.Layer) -> Tensor:
         kernels, post_op = select_kernels(x, self), PostOp("convolve", (conv.kernel.value,), ((1, 1),))
-        gamma, beta = norm.gamma.value, norm.beta.value
-        if training and norm.trainable:
-            y, mean, variance = kernels.standardize_activate(x, gamma, beta, post_op)
-            update_moving_average(norm.moving_mean, mean, norm.momentum)
-            update_moving_average(norm.moving_variance, variance, norm.momentum)
-            return y
-        scale = gamma * ops.rsqrt(norm.moving_variance.value + norm.epsilon)
-        shift = beta + -norm.moving_mean.value * scale  # A copy, since training updates the mean in place.
-        if training:
-            return kernels.activate_in_training(x, scale, shift, post_op, last=True)[0]
-        return kernels.activate(x, scale, shift, post_op)
+        if not norm.trainable:
+            return kernels.activate_in_training(x, *_as_scale_and_shift(norm), post_op, last=True)[0]
+        y, mean, variance = kernels.standardize_activate(x, norm.gamma.value, norm.beta.value, post_op)
+        update_moving_average(norm.moving_mean, mean, norm.momentum)
+        update_moving_average(norm.moving_variance, variance, norm.momentum)
+        return y
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], input_shape[-1] + GROWTH_RATE)

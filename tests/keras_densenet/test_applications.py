@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import keras_densenet as kd
 from keras_densenet import applications
-from tests.helpers import disturb, pixels
+from tests.helpers import as_numpy, disturb, pixels
 
 BLOCKS = (1, 2, 1, 2)
 IMAGES = applications.preprocess_input(pixels(4, 32, 32, 3))
@@ -26,7 +26,6 @@ def pair():
     return ours, theirs
 
 
-@pytest.mark.mainly(on="torch")
 def test_every_layer_has_its_namesakes_output():
     ours, theirs = pair()
     names = [layer.name for layer in ours.layers if re.match(r"conv|pool|bn|relu", layer.name)]
@@ -107,3 +106,21 @@ def test_it_is_frozen_and_explained_as_our_own_models_are():
         "conv5_block1_1_conv",
         "conv5_block1_2_conv",
     ]
+
+
+@pytest.mark.mainly
+@pytest.mark.parametrize("training", [False, True])
+def test_mixed_precision_gives_float32s_features(training):
+    def features(policy):
+        keras.config.set_dtype_policy(policy)
+        try:
+            layer = kd.layers.FusedDenseLayer(name="conv2_block1_concat")
+            layer.build((None, 4, 4, 8))
+        finally:
+            keras.config.set_dtype_policy("float32")
+        weights[:] = weights or disturb(layer).get_weights()
+        layer.set_weights(weights)
+        return as_numpy(keras.ops.cast(layer(pixels(2, 4, 4, 8) / 100, training=training), "float32"))
+
+    weights = []
+    assert_allclose(features("float32"), features("mixed_bfloat16"), atol=0.08)
