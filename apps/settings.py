@@ -80,7 +80,7 @@ def _as_type(hint: Any, value: Any) -> Any:
 
 
 def search_candidates(settings_class: type, searches: Iterable[str]) -> dict[str, Any]:
-    """From --search KEY=A,B,C or KEY=LOW:HIGH. Slashes part values that have commas themselves."""
+    """From --search KEY=A,B,C or KEY=LOW:HIGH. For lists, write blocks=4,3/2,2."""
     found: dict[str, Any] = {}
     for search in searches:
         key, equals, text = search.partition("=")

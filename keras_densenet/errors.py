@@ -1,7 +1,7 @@
 """The errors a user can cause, and the checks on settings that raise them."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from numbers import Integral, Real
 
 
@@ -49,3 +49,8 @@ def first_line(error: BaseException, length: int = 200) -> str:
     """A library's error, short enough to quote in a one-line message."""
     lines = str(error).strip().splitlines()
     return lines[0][:length].rstrip(".") if lines else type(error).__name__
+
+
+def as_list(items: Sequence[str], most: int = 200) -> str:
+    """Indented lines, to follow a message's colon."""
+    return "".join(f"\n  {item}" for item in items[:most]) + "\n  …" * (len(items) > most)

@@ -1,6 +1,6 @@
 """The settings of a search, and the task that they stand for."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,11 @@ from keras_densenet.training.folders import read_settings
 from keras_densenet.utils.types import PathLike
 from tuning.default_task import stored_recipe, task_for_recipe, trial_recipe
 from tuning.hypermodel import TaskHyperModel
-from tuning.space import Range, SearchSpace
+from tuning.space import PRETRAINED_SPACE, SearchSpace
 
 TUNERS = ("bayesian", "hyperband", "random")
 DEFAULT_MAX_TRIALS = 10
 MAX_TRIALS = 10_000
-# Pretrained weights fix the architecture.
-PRETRAINED_SPACE = SearchSpace.of({"learning_rate": Range(1e-4, 2.5e-3), "dropout": (0.0, 0.2, 0.5)})
 
 
 @dataclass(frozen=True)
@@ -50,6 +48,13 @@ class Search:
             raise InputError(
                 "A search takes `data` together with a Finetuning as its recipe, and not otherwise."
             )
+        if self.tuner == "hyperband" and isinstance(self.recipe, kd.Finetuning):
+            # Its first round is one epoch, in which a frozen trunk would make all trials alike.
+            if self.recipe.head_epochs:
+                raise InputError(
+                    "Hyperband trains the whole network from the first epoch. Leave out head_epochs."
+                )
+            object.__setattr__(self, "recipe", replace(self.recipe, head_epochs=0))
         if self.tuner == "hyperband" and "epochs" in self.space.candidates():
             raise InputError("Hyperband chooses the epochs itself, so they cannot be searched.")
 

@@ -136,3 +136,7 @@ def _distinct(name: str, values: Any) -> Any:
     if not _all(int | float, values):
         return tuple(dict.fromkeys(values))
     return tuple(sorted(set(values if _all(int, values) and name != "dropout" else map(float, values))))
+
+
+# Pretrained weights fix the architecture, so this replaces the defaults above.
+PRETRAINED_SPACE = SearchSpace.of({"learning_rate": Range(1e-4, 2.5e-3), "dropout": (0.0, 0.2, 0.5)})

@@ -25,10 +25,10 @@ def evaluate(
     ] = None,
     split: Annotated[
         Literal["train", "validation", "test"] | None,
-        Option(help="The split to score. By default test, if there is one. A run's model knows its own."),
+        Option(help="The split to score, by default test. validation may be one that finetune held out."),
     ] = None,
     seed: Annotated[
-        int | None, Option(help="The seed of the scenes. A run's own repeats its metrics.json.")
+        int | None, Option(help="The seed of the scenes. Give a run's seed to repeat its scores.")
     ] = None,
     scaling: options.Scaling = None,
     positive: Annotated[
@@ -48,8 +48,6 @@ def evaluate(
         raise BadParameter("--seed is for generated scenes, so it does not go with --data.")
     with running(needs_tensorflow=False):
         import keras_densenet as kd
-
-        pass
         from keras_densenet.models.spec import answers_questions
         from keras_densenet.utils.files import load_model
 

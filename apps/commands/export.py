@@ -15,7 +15,7 @@ def export(
     model: options.ModelFile,
     out: Annotated[Path, Option(help="A new path: a folder for saved_model, otherwise a file.")],
     format: Annotated[
-        Literal["saved_model", "onnx", "litert"] | None, Option(help="The format. By default, the first.")
+        Literal["saved_model", "onnx", "litert"] | None, Option(help="The format. Without it, a SavedModel.")
     ] = None,
     scaling: options.Scaling = None,
 ) -> None:

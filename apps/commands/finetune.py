@@ -83,6 +83,5 @@ def finetune(
         task = ClassifierTask(data, finetuning, kd.Columns(**table_options(context.params)))
         if dry_run:
             return show_json(task.summary()) if as_json else show_summary(task.summary(), results)
-        task = task.for_folder(folder)
-        show_summary(task.summary(), messages)
+        show_summary(task.for_folder(folder).summary(), messages)
         return run_task(task, folder, devices, show_class_scores)

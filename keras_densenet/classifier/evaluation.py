@@ -11,8 +11,7 @@ import keras
 from keras_densenet.classifier.image_list import with_splits_of_run
 from keras_densenet.classifier.metrics import Predictions, score
 from keras_densenet.classifier.prediction import probabilities, readable_rows
-from keras_densenet.data.dataset import Example, check_known
-from keras_densenet.data.names import label_key
+from keras_densenet.data.dataset import Example, check_known, in_spelling_of
 from keras_densenet.data.resizing import read_pixels
 from keras_densenet.data.scanning import with_pixel_range
 from keras_densenet.data.sources import read_labelled_images
@@ -56,12 +55,16 @@ def evaluate(
         dataset = own
     split = split or next(name for name in ("test", "validation", "train") if name in dataset.splits)
     if not dataset.splits.get(split):
-        raise InputError(f"{data} has no {split} split, nor does a run's folder give it one.")
+        raise InputError(f"{data} has no {split} split, and the model's run did not hold one out of it.")
     if dataset.multi_label and spec.output != "labels":
         raise InputError(
             f"{data} has images with several labels or none, and the model gives each exactly one."
         )
-    examples = _in_spelling_of(spec, dataset.splits[split])
+    examples = in_spelling_of(spec.labels, dataset.splits[split])
+    if spec.output == "labels" and len(headings := dataset.columns.get("labels", ())) > 1:
+        # The table says nothing about a label that it has no column for.
+        absent = tuple(label for label in spec.labels if label not in headings)
+        examples = [example._replace(unknown=example.unknown + absent) for example in examples]
     if spec.output == "binary":
         spec = replace(spec, labels=_binary_labels(spec, examples, positive))
     check_known(examples, spec.labels, f"The images of {data}", "no output in the model")
@@ -70,18 +73,6 @@ def evaluate(
         probabilities(model, spec, paths, partial(read_pixels, spec=with_pixel_range(spec.image, paths)))
     )
     return {"split": split if len(dataset.splits) > 1 else "all", **score(Predictions(spec, examples, rows))}
-
-
-def _in_spelling_of(spec: ModelSpec, examples: Sequence[Example]) -> list[Example]:
-    spelling = {label_key(label): label for label in spec.labels} | {label: label for label in spec.labels}
-    return [
-        example._replace(
-            labels=tuple(
-                spelling.get(label) or spelling.get(label_key(label), label) for label in example.labels
-            )
-        )
-        for example in examples
-    ]
 
 
 def _binary_labels(spec: ModelSpec, examples: Sequence[Example], positive: str | None) -> tuple[str, ...]:

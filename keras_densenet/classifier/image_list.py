@@ -20,7 +20,7 @@ ImageList: TypeAlias = dict[str, list[Any]]
 
 # The fraction of its images that an unfinished run may lose, as when unreadable ones are removed.
 MAX_LOST = 0.1
-# In place of the split of an image that was lost so. It keeps its entry, which the run's hash covers.
+# The split of an image that has been removed. Its entry stays, since the run's hash covers it.
 REMOVED = "removed"
 
 

@@ -63,7 +63,7 @@ class ClassifierTask(Task):
     settings: Finetuning
 
     def __init__(self, data: PathLike, settings: Finetuning, columns: Columns | None = None) -> None:
-        self._given, self._as_read = settings, read_labelled_images(data, columns, with_neighbours=True)
+        self._given, self._as_read = settings, read_labelled_images(data, columns)
         self._as_read.check_classes()
         self._files = scan_files(
             [each.path for _, each in self._as_read.examples()], max(settings.height_and_width)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_densenet.data.names import two_spellings
+from keras_densenet.data.names import label_key, two_spellings
 from keras_densenet.errors import InputError
 
 MAX_CLASSES = 25_000
@@ -86,3 +86,13 @@ def targets_of(examples: Sequence[Example], places: Mapping[str, int]) -> np.nda
                 if label in places:
                     targets[row, places[label]] = value
     return targets
+
+
+def in_spelling_of(classes: Sequence[str], examples: Iterable[Example]) -> list[Example]:
+    """The examples, with a label such as 1.0 written as `classes` writes it."""
+    spelling = {label_key(name): name for name in classes} | {name: name for name in classes}
+
+    def respelt(label: str) -> str:
+        return spelling.get(label) or spelling.get(label_key(label), label)
+
+    return [example._replace(labels=tuple(map(respelt, example.labels))) for example in examples]

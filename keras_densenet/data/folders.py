@@ -7,7 +7,7 @@ from pathlib import Path
 
 from keras_densenet.data.dataset import Dataset, Example
 from keras_densenet.data.images import is_image
-from keras_densenet.data.names import normalize_label, split_word, splits_of
+from keras_densenet.data.names import normalize_label, split_word, splits_of, words_of
 from keras_densenet.errors import InputError
 
 SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "__pycache__", "$RECYCLE.BIN"}
@@ -42,14 +42,15 @@ def images_in(
 def read_folders(source: Path) -> Dataset:
     root, notes = _inside_wrappers(source), list[str]()
     folders = _subfolders(root)
-    names = splits_of(folder.name for folder in folders)
+    names = _split_folders(folders)
     # Beside "bus" and "car", a folder "train" is a class.
     if len(names) < 2 and len(names) < len(folders):
         for folder in folders:
             if folder.name in names and len(_subfolders(folder)) > 1 and not _has_own_images(folder):
                 raise InputError(
-                    f"{folder} may be a split or a class. Name it as the data, "
-                    "or call the folders beside it val and test."
+                    f"{folder} may be a split or a class. If it is the training split, "
+                    "give that folder as the "
+                    "data. If it is a class, move its images out of its subfolders."
                 )
         return Dataset(source, _splits_inside_classes(root, _by_class(root, notes)), notes=notes)
     if not names:
@@ -69,6 +70,17 @@ def read_folders(source: Path) -> Dataset:
         else:
             splits[split] = _by_class(_inside_wrappers(folder), notes)
     return Dataset(source, splits, notes=notes)
+
+
+def _split_folders(folders: list[Path]) -> dict[str, str]:
+    """The split that each folder stands for, also in names such as leaves_train and leaves_test."""
+    words = {
+        each.name: found[0] for each in folders if (found := list(filter(split_word, words_of(each.name))))
+    }
+    within = {name: splits_of(words.values())[word] for name, word in words.items()}
+    has_classes = any(within.get(each.name) == "train" and _subfolders(each) for each in folders)
+    exact = splits_of(each.name for each in folders)
+    return within | exact if has_classes and len(set(within.values())) > 1 and len(exact) < 2 else exact
 
 
 def _subfolders(folder: Path) -> list[Path]:
@@ -113,6 +125,11 @@ def _by_class(folder: Path, notes: list[str]) -> list[Example]:
         raise InputError(
             f"{folder} has {kinds[0][0]} and {kinds[1][0]}, which are no classes. Give a table of labels."
         )
+    words = {tuple(words_of(each.name)) for each in classes}
+    if len(classes) > 1 and len(words) == 1 and set(*words) & {"images", "imgs", "batch", "shard"}:
+        raise InputError(
+            f"The folders in {folder} seem to be parts of one set, and no classes. Give a table of labels."
+        )
     if _has_own_images(folder):
         notes.append(f"Left out the images that lie directly in {folder}, since they have no class.")
     return [
@@ -139,7 +156,7 @@ def _without_masks(folder: Path, images: list[Path], notes: list[str]) -> list[P
 
 def _splits_inside_classes(root: Path, examples: list[Example]) -> dict[str, list[Example]]:
     """As in cat/train and cat/test. Without such folders, everything is for training."""
-    inner = [example.path.parts[len(root.parts) + 1 : -1][:1] for example in examples]
+    inner = [list(filter(split_word, example.path.parts[len(root.parts) + 1 : -1])) for example in examples]
     names = splits_of(parts[0] for parts in inner if parts)
     if len(set(names.values())) < 2:
         return {"train": examples}

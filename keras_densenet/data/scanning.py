@@ -12,12 +12,11 @@ import numpy as np
 from keras_densenet.data.bit_depth import DeepImage, range_for
 from keras_densenet.data.images import decode, may_be_deep
 from keras_densenet.data.resizing import ImageSpec
-from keras_densenet.errors import InputError
+from keras_densenet.errors import InputError, as_list
 from keras_densenet.utils.prefetch import prefetch_map
 from keras_densenet.utils.types import PathLike
 
 DIGEST_LENGTH = 32
-MAX_LISTED = 200
 
 
 class FileInfo(NamedTuple):
@@ -71,8 +70,5 @@ def with_pixel_range(spec: ImageSpec, paths: Sequence[PathLike]) -> ImageSpec:
 
 def raise_unreadable(faults: Sequence[str]) -> None:
     if faults:
-        listed = "".join(f"\n  {fault}" for fault in faults[:MAX_LISTED]) + "\n  …" * (
-            len(faults) > MAX_LISTED
-        )
         which = "this image" if len(faults) == 1 else f"these {len(faults):,} images"
-        raise InputError(f"Repair or remove {which}:{listed}")
+        raise InputError(f"Repair or remove {which}:{as_list(faults)}")

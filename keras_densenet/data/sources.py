@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_densenet.data.dataset import Dataset
+from keras_densenet.data.dataset import Dataset, in_spelling_of
 from keras_densenet.data.folders import images_in, read_folders, visible_entries
 from keras_densenet.data.images import is_image
 from keras_densenet.data.names import split_word, splits_of
@@ -18,16 +18,12 @@ from keras_densenet.errors import InputError
 from keras_densenet.utils.types import PathLike
 
 
-def read_labelled_images(
-    data: PathLike, columns: Columns | None = None, with_neighbours: bool = False
-) -> Dataset:
-    """With `with_neighbours`, a train.csv without splits gets them from a val.csv or test.csv beside it."""
+def read_labelled_images(data: PathLike, columns: Columns | None = None) -> Dataset:
+    """A train.csv without splits gets them from a val.csv or test.csv beside it."""
     source, columns = Path(data), columns or Columns()
     if source.is_file():
         dataset = read_table(source, columns)
-        wants_splits = (
-            with_neighbours and split_word(source.stem) == "train" and set(dataset.splits) == {"train"}
-        )
+        wants_splits = split_word(source.stem) == "train" and set(dataset.splits) == {"train"}
         return _with_neighbours(dataset, columns) if wants_splits and not columns.split else dataset
     if not source.is_dir():
         raise InputError(
@@ -46,7 +42,10 @@ def _with_neighbours(dataset: Dataset, columns: Columns) -> Dataset:
             continue
         same_labels = replace(columns, labels=dataset.columns["labels"], multi_label=dataset.multi_label)
         try:
-            examples = [example for _, example in read_table(table, same_labels).examples()]
+            neighbour = read_table(table, same_labels)
+            examples = in_spelling_of(dataset.classes, (example for _, example in neighbour.examples()))
+            if neighbour.multi_label > dataset.multi_label or not any(each.labels for each in examples):
+                raise InputError(f"{table} does not have labels of the same kind.")
         except InputError as error:  # A competition's test table has no labels.
             dataset.notes.append(f"Left out a table. {error}")
             continue

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from keras_densenet.data.dataset import Dataset, Example
-from keras_densenet.errors import InputError
+from keras_densenet.errors import InputError, as_list
 
 
 def with_validation(
@@ -29,8 +29,13 @@ def with_validation(
         strata[min(_label_counts(unit), key=counts.__getitem__, default="")].append(number)
     random, held_out = np.random.default_rng(seed), set()
     for _, members in sorted(strata.items()):
-        count = min(max(1, round(fraction * len(members))), len(members) - 1)
-        held_out.update(random.permutation(members)[:count].tolist())
+        wanted, taken = max(1, round(fraction * sum(len(units[each]) for each in members))), 0
+        order = random.permutation(members).tolist()
+        # One unit stays for training. One that is far larger than what is wanted is taken last.
+        for number in sorted(order, key=lambda each: len(units[each]) > 2 * wanted)[:-1]:
+            if not taken or abs(taken + len(units[number]) - wanted) < abs(taken - wanted):
+                held_out.add(number)
+                taken += len(units[number])
     kept = counts - _label_counts(example for number in held_out for example in units[number])
     for number in sorted(held_out):  # A label that is no unit's rarest may have lost all of its images.
         if not all(kept[label] for label in _label_counts(units[number])):
@@ -38,7 +43,9 @@ def with_validation(
             kept.update(_label_counts(units[number]))
     if not held_out:
         each = "image" if len(units) == len(examples) else "patient, group or set of copies"
-        raise InputError(f"{dataset.source} has one {each} a class, which leaves none for validation.")
+        raise InputError(
+            f"{dataset.source} has only one {each} in each class, which leaves none for validation."
+        )
     chosen = {example.path for number in held_out for example in units[number]}
     parts = {
         name: [example for example in examples if (example.path in chosen) == wanted]
@@ -65,15 +72,13 @@ def _units(examples: Sequence[Example], pictures: Mapping[Path, str | None]) -> 
 def check_no_leak(dataset: Dataset, pictures: Mapping[Path, str | None]) -> list[str]:
     """Refuse an image that is in two splits, or is linked into two classes. Returns lesser findings."""
     first_with: dict[object, tuple[str, Example]] = {}
-    relabelled, shared_groups = [], set()
+    leaks, relabelled, shared_groups = [], [], set()
     for split, example in dataset.examples():
         for key in filter(None, (example.path.resolve(), pictures[example.path])):
             other_split, other = first_with.setdefault(key, (split, example))
             if other_split != split:
-                raise InputError(
-                    f"{example.path}, in the {split} split, is the same image as {other.path}, in the "
-                    f"{other_split} split. Remove one of them, or the scores will be too high."
-                )
+                leaks.append(f"{example.path} ({split}) and {other.path} ({other_split})")
+                break
             if other.labels != example.labels and isinstance(key, Path):
                 raise InputError(
                     f"{example.path} and {other.path} are one file, in two classes. Remove the link."
@@ -83,6 +88,11 @@ def check_no_leak(dataset: Dataset, pictures: Mapping[Path, str | None]) -> list
         for group in example.groups:
             if first_with.setdefault(group, (split, example))[0] != split:
                 shared_groups.add(group)
+    if leaks:
+        which = "An image is" if len(leaks) == 1 else f"{len(leaks):,} images are"
+        raise InputError(
+            f"{which} in two splits, which would inflate the scores. Remove one of each pair:{as_list(leaks)}"
+        )
     findings = (
         [f"{len(relabelled):,} images have a copy with other labels, such as {relabelled[0]}."]
         if relabelled
@@ -90,7 +100,7 @@ def check_no_leak(dataset: Dataset, pictures: Mapping[Path, str | None]) -> list
     )
     if shared_groups:
         findings.append(
-            f"Your splits part {len(shared_groups):,} groups, such as {min(shared_groups)}. "
+            f"{len(shared_groups):,} groups are in two splits, such as {min(shared_groups)}. "
             "Scores may be too high."
         )
     return findings

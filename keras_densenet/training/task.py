@@ -76,7 +76,7 @@ class Task(ABC):
         return self.kind
 
     def for_folder(self, folder: Path) -> Self:
-        """The task as the run in `folder` began it, if it can resume that run only so. Otherwise itself."""
+        """This task, or a copy that is adapted to resume the run in `folder`, as with its old splits."""
         return self
 
     def start(self, folder: Path) -> None:  # noqa: B027

@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -226,3 +227,30 @@ def test_tune_searches_on_images_and_its_command_trains_the_winner(
         settings.items()
         >= {name: best[name] for name in (*searched, "batch_size", "blocks", "image_size")}.items()
     )
+
+
+@pytest.mark.once(on="torch")
+def test_finetune_resumes_and_repeats_after_an_image_is_removed(command, photo_folder, tiny_weights):
+    def interrupt(epoch, logs):
+        if epoch:
+            raise KeyboardInterrupt
+
+    stop = keras.callbacks.LambdaCallback(on_epoch_begin=interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        kd.finetune(
+            photo_folder, "run", callbacks=[stop], weights=tiny_weights, image_size=32, epochs=2, verbose=0
+        )
+    (photo_folder / "red" / "3.png").unlink()
+    arguments = (
+        "finetune",
+        photo_folder,
+        "--weights",
+        tiny_weights,
+        "--image-size",
+        32,
+        "--epochs",
+        2,
+        "--out",
+        "run",
+    )
+    assert "Resuming after epoch 1" in command(*arguments)[2] and command(*arguments)[0] == 0

@@ -289,9 +289,7 @@ def test_an_image_in_two_splits_is_refused(tmp_path, way):
         "link": lambda: twin.symlink_to(source),
         "other format": lambda: Image.open(source).save(twin),
     }[way]()
-    with pytest.raises(
-        kd.InputError, match=r"twin\.bmp, in the validation split, is the same image as .*2\.png"
-    ):
+    with pytest.raises(kd.InputError, match=r"twin\.bmp \(validation\) and .*2\.png \(train\)"):
         summary_of(tmp_path)
 
 
@@ -325,3 +323,33 @@ def test_the_automatic_split_parts_no_patient_and_no_copies(rows, seed):
     assert sorted(each for _, each in dataset.examples()) == sorted(examples) and set(dataset.classes) == {
         row[2] for row in rows
     }
+
+
+def test_split_folders_may_have_a_prefix_and_shards_are_no_classes(tmp_path):
+    noise(
+        tmp_path / "a",
+        *(f"signs_train/signs_train/{kind}/{n}.png" for kind in KINDS for n in "12"),
+        "signs_test/5.png",
+    )
+    assert summary_of(tmp_path / "a")["classes"] == KINDS
+    noise(tmp_path / "b", *(f"images_00{part}/images/{part}{n}.png" for part in "12" for n in "12"))
+    with pytest.raises(kd.InputError, match="Give a table"):
+        summary_of(tmp_path / "b")
+
+
+def test_a_neighbouring_table_needs_labels_and_may_spell_them_otherwise(tmp_path):
+    pets(tmp_path, "file,a,b", ["1", "0"], ["0", "1"], name="val.csv", path="v{}.png")
+    with contextlib.suppress(kd.InputError):
+        pets(tmp_path, "file,a,b", ["0"], ["0"], name="test.csv", path="t{}.png")
+    found = pets(tmp_path, "file,a,b", ["1.0", "0.0", "", "1.0"], ["0.0", "1.0", "1.0", ""], name="train.csv")
+    assert found["splits"] == {"train": 20, "validation": 20} and "test.csv" in found["notes"][0]
+    pets(tmp_path / "one", "file,a", ["1.0", "0.0"], name="valid.csv", path="v{}.png")
+    found = pets(tmp_path / "one", "file,a", ["1.0", "0.0", "-1.0", ""], name="train.csv", uncertain="0")
+    assert found["class_counts"] == {
+        "0": {"train": 15, "validation": 10},
+        "1": {"train": 5, "validation": 10},
+    }
+
+
+def test_a_missing_patient_is_no_group(tmp_path):
+    assert pets(tmp_path, "file,label,patient", KINDS, ["NA", "-1", "", "7", "8"])["groups"] == 2

@@ -285,3 +285,13 @@ def test_embeddings_are_what_the_last_layer_sees(classifier, photo_folder, neste
     assert_allclose(scores.max(axis=1) / scores.sum(axis=1), [top.probability for top in tops], atol=1e-5)
     headless = keras.Model(classifier.input, classifier.get_layer("features").output)
     assert_allclose(kd.embed(headless, photo_folder), features, atol=1e-5)
+
+
+@pytest.mark.once
+def test_a_label_that_a_table_has_no_column_for_is_not_scored(tmp_path, photo_folder):
+    options = {"classes": 3, "labels": ["a", "b", "c"], "classifier_activation": "sigmoid"}
+    model = kd.DenseNet((1,), 2, input_shape=(32, 32, 3), **options)
+    model.layers[-1].bias.assign([99, 99, 99])
+    (tmp_path / "t.csv").write_text("path,a,b\nphotos/red/0.png,1,1\nphotos/red/1.png,1,1\n")
+    scores = kd.evaluate(model, tmp_path / "t.csv", columns=kd.Columns(["a", "b"]))
+    assert (scores["label_accuracy"], scores["mean_f1"], scores["classes"]["c"]["f1"]) == (1, 1, None)

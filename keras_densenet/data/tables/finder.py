@@ -51,7 +51,7 @@ class FileFinder:
         ]
 
     def locate(self, cell: str, other_cells: Iterable[str]) -> Path:
-        """The one file for a row. Among namesakes, the row's split or label may name the folder."""
+        """The one file for a row. Among namesakes, another cell or the table's name may name its folder."""
         found = self.by_name(cell)
         if len(found) > 1:
             hints = {split_word(each) or _key(each) for each in other_cells}

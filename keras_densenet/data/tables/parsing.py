@@ -80,7 +80,7 @@ def parse_table(source: Path, columns: Columns) -> Table:
     for (line, cells), cell in zip(body.items(), cells_by_heading[path_column], strict=True):
         if not cell:
             raise ValueError(f"line {line} names no image")
-        files.append(Path(os.path.normpath(finder.locate(cell, cells))))
+        files.append(Path(os.path.normpath(finder.locate(cell, [*cells, source.stem]))))
     return Table(cells_by_heading, list(body), path_column, files)
 
 

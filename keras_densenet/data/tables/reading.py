@@ -8,7 +8,7 @@ from pathlib import Path
 
 from keras_densenet.data.dataset import Dataset, Example
 from keras_densenet.data.names import label_key
-from keras_densenet.data.tables.labels import row_labels
+from keras_densenet.data.tables.labels import MISSING, row_labels
 from keras_densenet.data.tables.options import Columns
 from keras_densenet.data.tables.parsing import Table, parse_table
 from keras_densenet.data.tables.roles import find_groups, find_labels, find_splits
@@ -17,6 +17,7 @@ from keras_densenet.errors import InputError, first_line
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 # With at least this many images, a handful of rows cannot make a task multi-label.
 MANY_IMAGES = 8
+NO_GROUP = {"", "-1", "none", "unknown", *MISSING}
 
 
 @contextmanager
@@ -45,11 +46,8 @@ def read_table(source: Path, columns: Columns) -> Dataset:
         images: dict[Path, tuple[str, Example]] = {}
         for row, (labels, unknown) in enumerate(row_labels(table, label_columns, columns)):
             path, split = table.files[row], splits[row] if splits else "train"
-            groups = {
-                f"{name} {label_key(table.cells[name][row])}"
-                for name in group_columns
-                if table.cells[name][row]
-            }
+            ids = {name: label_key(table.cells[name][row]) for name in group_columns}
+            groups = {f"{name} {each}" for name, each in ids.items() if each.casefold() not in NO_GROUP}
             known_split, known = images.get(path, (split, Example(path, ())))
             if known_split != split:
                 raise ValueError(f"line {table.lines[row]} puts {path} in a second split")
