@@ -23,7 +23,8 @@ class Finetuning:
         epochs: the number of epochs, including the head's. By default 8; from pretrained weights, fewer for
             many images, down to 4.
         head_epochs: the first epochs, with the trunk frozen; by default 1, or none from scratch.
-        learning_rate: the peak for the whole network; by default 5e-4, or 1e-3 from scratch.
+        learning_rate: the peak for the whole network; by default 1e-3, or 5e-4 for pretrained weights
+            and fewer than 100 steps in an epoch.
         validation_share: the fraction of each class held out, unless the data has a validation split.
         class_weights: weigh each class equally, however many images it has.
         augment, flip: augment by shrinking and moving (or for "crop", by cropping), and with horizontal

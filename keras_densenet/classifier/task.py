@@ -46,8 +46,9 @@ from keras_densenet.utils.files import read_json, write_json
 from keras_densenet.utils.types import PathLike
 
 HEAD_RATE = 3e-3
-TRUNK_RATE = 5e-4
-FROM_SCRATCH_RATE = 1e-3
+LOW_RATE, HIGH_RATE = 5e-4, 1e-3
+# With so many steps in an epoch, a pretrained trunk gains from the higher rate too. With few, it loses.
+MANY_STEPS = 100
 WARMUP_FRACTION = 0.1
 WEIGHT_DECAY = 0.01
 # By default, a pretrained network trains whole for about this many steps, within these numbers of epochs.
@@ -140,7 +141,7 @@ class ClassifierTask(Task):
         return task
 
     def _continue_format_1(self) -> None:
-        """A run of release 0.1.0 keeps its crop, epochs, split and reading of 16-bit files."""
+        """A run of release 0.1.0 keeps its crop, epochs, rate, split and reading of 16-bit files."""
         given = replace(self._given, epochs=self._given.epochs or USUAL_EPOCHS)
         self.settings, self._pixel_range = replace(given, resize="crop"), (0, 2**16)
         self.dataset = format_1_split(self._as_read, given.validation_share, given.seed)
@@ -220,7 +221,8 @@ class ClassifierTask(Task):
 
     def phases(self, model: keras.Model, shard: Shard = WHOLE) -> list[Phase]:
         settings, trainer, head = self.settings, self._trainer_for(model), self._head_epochs()
-        rate = settings.learning_rate or (TRUNK_RATE if settings.weights else FROM_SCRATCH_RATE)
+        gentle = settings.weights and (self.steps_per_epoch < MANY_STEPS or self._format_1_identity)
+        rate = settings.learning_rate or (LOW_RATE if gentle else HIGH_RATE)
         return [
             trainer.head_phase(head, HEAD_RATE, shard),
             Phase("all", range(head, settings.epochs or 0), rate),

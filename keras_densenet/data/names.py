@@ -38,7 +38,7 @@ def splits_of(names: Iterable[str]) -> dict[str, str]:
 
 def normalize_label(text: str) -> str:
     """One form for accents, which macOS stores apart, and for the kinds of space that look alike."""
-    return " ".join(re.sub("[\u200b\ufeff\u00ad]", "", unicodedata.normalize("NFC", text)).split())
+    return " ".join(re.sub("[\0\u200b\ufeff\u00ad]", "", unicodedata.normalize("NFC", text)).split())
 
 
 def label_key(label: str) -> str:

@@ -100,6 +100,7 @@ def test_validation_takes_its_share_of_every_class(sizes, share, seed):
         "sep=;\n" + TABLE.replace(",", ";"),
         TABLE.replace(".png", "").replace("sub/", ""),
         TABLE.replace(".png", ".PNG"),
+        TABLE.replace("cat\n", "cat\0\n"),
         TABLE.replace("cat|dog", "\"['cat', 'dog']\""),
         ",path,label\n0,a.png,cat\n1,sub/é [1].png,dog\n2,b.png,cat|dog\n",
         TABLE.replace("é", "e\u0301"),
