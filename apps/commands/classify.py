@@ -1,5 +1,6 @@
 """`keras-densenet classify`."""
 
+import contextlib
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -93,8 +94,14 @@ def _with_weights(weights: str | None, activation: str | None) -> Any:
     """DenseNet-121, with the head that the weights have."""
     import keras_densenet as kd
     from keras_densenet.models.pretrained import TORCH_SUFFIXES, open_weights
+    from keras_densenet.models.spec import classifier_spec
+    from keras_densenet.utils.files import load_model
 
     suffix = Path(weights or "").suffix.lower()
+    if weights and not activation and suffix == ".keras" and Path(weights).is_file():
+        with contextlib.suppress(kd.InputError):  # One from keras.applications is no model of ours.
+            classifier_spec(model := load_model(weights))
+            return model
     if weights and not activation and suffix in (".safetensors", *TORCH_SUFFIXES):
         source = open_weights(weights, (), None)
         if source.sequential_head and source.classes() > 1:

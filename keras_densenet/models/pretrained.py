@@ -138,11 +138,25 @@ def _locate(weights: PathLike, imagenet_name: str | None) -> tuple[Path, Path | 
         from_hub = path.name in ("model.safetensors", "pytorch_model.bin") and config.is_file()
         return path, config if from_hub else None
     if isinstance(weights, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", weights) and not path.exists():
-        return _download(weights, "model.safetensors"), _download(weights, "config.json")
+        return _download(weights, "model.safetensors"), _download_config(weights)
     raise InputError(
         f"weights must be None, 'imagenet', a Hugging Face name such as 'timm/densenet121.ra_in1k', "
         f"or a .safetensors, .pth, .h5 or .keras file, not {str(weights)!r}."
     )
+
+
+def _download_config(name: str) -> Path | None:
+    """None if the hub says that there is none. If it cannot be reached, the scaling would be a guess."""
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+    try:
+        return _download(name, "config.json")
+    except ConnectionError as error:
+        if isinstance(error.__cause__, EntryNotFoundError) and not isinstance(
+            error.__cause__, LocalEntryNotFoundError
+        ):
+            return None
+        raise
 
 
 def _download(name: str, file: str) -> Path:

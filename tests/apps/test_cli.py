@@ -254,3 +254,10 @@ def test_finetune_resumes_and_repeats_after_an_image_is_removed(command, photo_f
         "run",
     )
     assert "Resuming after epoch 1" in command(*arguments)[2] and command(*arguments)[0] == 0
+
+
+@pytest.mark.once(on="torch")
+def test_a_keras_file_as_weights_keeps_its_labels_and_activation(command, classifier_file, scene):
+    assert command("classify", "scene.png", "--weights", classifier_file) == command(
+        "classify", "scene.png", "--model", classifier_file
+    )
