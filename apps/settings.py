@@ -64,10 +64,8 @@ def _converted(settings_class: type, values: Mapping[str, Any], source: str) -> 
 
 
 def _as_type(hint: Any, value: Any) -> Any:
-    adapter, kinds = (
-        pydantic.TypeAdapter(hint),
-        typing.get_args(hint) if isinstance(hint, types.UnionType) else (hint,),
-    )
+    adapter = pydantic.TypeAdapter(hint)
+    kinds = typing.get_args(hint) if isinstance(hint, types.UnionType) else (hint,)
     if not isinstance(value, str):
         return adapter.validate_json(json.dumps(value), strict=True)
     if value.lower() in ("none", "null") and type(None) in kinds:
@@ -86,10 +84,8 @@ def search_candidates(settings_class: type, searches: Iterable[str]) -> dict[str
         key, equals, text = search.partition("=")
         if not equals:
             raise InputError(f"--search takes KEY=A,B,C or KEY=LOW:HIGH, not {search!r}.")
-        key, separator = (
-            key.strip().replace("-", "_"),
-            ":" if ":" in text else "/" if re.fullmatch(r"[\d, ]+/.*", text) else ",",
-        )
+        key = key.strip().replace("-", "_")
+        separator = ":" if ":" in text else "/" if re.fullmatch(r"[\d, ]+/.*", text) else ","
         values = [
             _converted(settings_class, {key: each.strip()}, "--search")[key] for each in text.split(separator)
         ]

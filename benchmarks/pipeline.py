@@ -17,10 +17,8 @@ def main() -> None:
             for _ in data:
                 pass
         images = PASSES_PER_LINE * SPLIT_SIZES["train"]
-        rate, peak = (
-            images / (time.perf_counter() - began),
-            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
-        )
+        rate = images / (time.perf_counter() - began)
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         print(f"{line * images:9,} images  {rate:7,.0f} a second  peak {peak / 1e6:.2f} GB")
 
 

@@ -28,7 +28,7 @@ def tutorial(densenet: Any, data: Path, weights: Path, size: int) -> float:
     image = keras.Input((size, size, 3))
     features = base(densenet.preprocess_input(augment(image)), training=False)
     features = keras.layers.Dropout(0.2)(keras.layers.GlobalAveragePooling2D()(features))
-    model = keras.Model(image, keras.layers.Dense(len(train.class_names), "softmax")(features))
+    model = keras.Model(image, keras.layers.Dense(len(list((data / "train").iterdir())), "softmax")(features))
     for base.trainable, rate, epochs in ((False, 1e-3, 2), (True, 1e-5, 1)):
         model.compile(keras.optimizers.Adam(rate), "sparse_categorical_crossentropy", metrics=["accuracy"])
         model.fit(train, epochs=epochs, shuffle=False, verbose=0)

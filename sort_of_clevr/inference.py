@@ -49,10 +49,8 @@ def ask(model: keras.Model, image: PathLike, question: str, explain: PathLike | 
     reply = Reply(answer_text(best, asked.subtype), float(probabilities[best]))
     if explain is None:
         return reply
-    heat, caption = (
-        GradCam(model, spec_of(model)).heat_maps(inputs, [best])[0],
-        f"{phrase(asked)}  {reply.answer} ({reply.probability:.1%})",
-    )
+    heat = GradCam(model, spec_of(model)).heat_maps(inputs, [best])[0]
+    caption = f"{phrase(asked)}  {reply.answer} ({reply.probability:.1%})"
     return reply._replace(explanation=str(draw_explanation(explain, Path(image).stem, pixels, heat, caption)))
 
 

@@ -60,11 +60,9 @@ def data_settings_of(model: keras.Model) -> dict[str, Any]:
         raise InputError(
             f"The model {model.name!r} answers no questions. Use a model.keras that `train` wrote."
         )
-    image, width, answers = (
-        tuple(model.input["image"].shape[1:]),
-        model.input["questions"].shape[-1],
-        model.output.shape[-1],
-    )
+    image = tuple(model.input["image"].shape[1:])
+    width = model.input["questions"].shape[-1]
+    answers = model.output.shape[-1]
     if image != (image[0], image[0], 3) or width not in (NARROW, WIDE) or answers != len(ANSWERS):
         raise InputError(
             f"The model has images of shape {image}, {width}-wide questions and {answers} answers; "

@@ -112,10 +112,8 @@ class SortOfClevrTask(Task):
 
     def split(self, name: str) -> SplitPipeline:
         recipe, training = self.settings, name == "train"
-        size, count = (
-            recipe.batch_size if training else EVALUATION_BATCH_SIZE,
-            getattr(recipe, f"{name}_scenes"),
-        )
+        size = recipe.batch_size if training else EVALUATION_BATCH_SIZE
+        count = getattr(recipe, f"{name}_scenes")
         augment, per_family = (recipe.augment, recipe.questions_per_family) if training else (False, None)
         if recipe.data is not None:
             return StoredSplit(read_data(recipe.data)[name][:count], name, size, recipe.seed, augment)

@@ -83,12 +83,17 @@ def test_private_attributes_of_libraries_are_touched_in_one_module_each():
     classes += [keras_tuner.oracles.HyperbandOracle, keras_tuner.oracles.BayesianOptimizationOracle]
     inherited = {name for each in classes for name in dir(each) if re.fullmatch(r"_[a-z].*", name)}
 
+    nodes = [node for tree in SOURCES.values() for node in ast.walk(tree)]
+    ours = {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
+    assigned = [node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)]
+    ours |= {node.attr for node in assigned if ast.unparse(node.value) == "self"}
+
     def touches(node):
         if isinstance(node, ast.FunctionDef):
             return node.name in inherited and node.args.args[:1] and node.args.args[0].arg == "self"
         if isinstance(node, ast.Attribute) and re.match(r"_[a-z]", node.attr):
             public = node.attr in ("_replace", "_asdict", "_fields", "_exit", "_C")  # The last is torch's.
-            return not public and (ast.unparse(node.value) != "self" or node.attr in inherited)
+            return not public and (node.attr not in ours or node.attr in inherited)
         return False
 
     found = {file for file, tree in SOURCES.items() if any(map(touches, ast.walk(tree)))}

@@ -83,11 +83,9 @@ def _outcome(results: dict[str, Any]) -> dict[str, Any]:
 
 
 def _train(folder: Path, trial_id: str) -> None:
-    own, hypermodel, hp = (
-        trial_folder(folder, trial_id),
-        stored_hypermodel(folder),
-        keras_tuner.HyperParameters(),
-    )
+    own = trial_folder(folder, trial_id)
+    hypermodel = stored_hypermodel(folder)
+    hp = keras_tuner.HyperParameters()
     hp.values = read_json(own / "values.json")
     model, epochs = hypermodel.build(hp), hp.values.get("tuner/epochs")
     if parent := hp.values.get("tuner/trial_id"):

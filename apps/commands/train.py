@@ -50,10 +50,8 @@ def train(
         import sort_of_clevr as soc
         from apps import settings
 
-        stored, changes = (
-            settings.from_file(soc.Recipe, hyperparameters),
-            settings.from_options(soc.Recipe, context.params),
-        )
+        stored = settings.from_file(soc.Recipe, hyperparameters)
+        changes = settings.from_options(soc.Recipe, context.params)
         if changes.get("model") == "densenet":  # The undilated control of a search's winner.
             stored.pop("dilation_base", None)
         recipe = soc.recipe(**stored | changes)

@@ -1,7 +1,7 @@
 """`keras-densenet tune`."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -102,10 +102,8 @@ def _plan(params: dict[str, Any], data: Path | None, candidates: dict[str, Any])
     from tuning.default_task import trial_recipe
     from tuning.settings import default_space
 
-    on_images, table = (
-        data and (data.is_dir() or data.suffix.lower() in TABLE_SUFFIXES),
-        table_options(params),
-    )
+    on_images = data and (data.is_dir() or data.suffix.lower() in TABLE_SUFFIXES)
+    table = table_options(params)
     foreign = ("preset", "ternary", "train_scenes") if on_images else ("weights", "resize")
     if any(params[name] is not None for name in foreign) or (table and not on_images):
         raise BadParameter(
@@ -122,22 +120,19 @@ def _plan(params: dict[str, Any], data: Path | None, candidates: dict[str, Any])
         defaults | candidates | {name: [changes[name]] for name in defaults if name in changes}
     )
     if on_images:
-        flags = [
-            f"--{name.replace('_', '-')}" + f"={value}" * (value is not True)
-            for name, values in params.items()
-            if table_options({name: values})
-            for value in (values if isinstance(values, list | tuple) else [values])
-        ]
-        return tuning.Search(recipe, space, data=data, columns=kd.Columns(**table)), [
-            "finetune",
-            str(data),
-            *flags,
-        ]
+        again = ["finetune", str(data), *_table_flags(params)]
+        return tuning.Search(recipe, space, data=data, columns=kd.Columns(**table)), again
     settings.check_all_used(recipe.unused_settings())
-    return tuning.Search(recipe, space), [
-        "train",
-        *(f"--set={name}={changes[name]}" for name in ("data", "ternary", "image_size") if name in changes),
-    ]
+    again = [f"--set={name}={changes[name]}" for name in ("data", "ternary", "image_size") if name in changes]
+    return tuning.Search(recipe, space), ["train", *again]
+
+
+def _table_flags(params: dict[str, Any]) -> Iterator[str]:
+    for name, values in params.items():
+        if table_options({name: values}):
+            flag = f"--{name.replace('_', '-')}"
+            for value in values if isinstance(values, list | tuple) else [values]:
+                yield flag if value is True else f"{flag}={value}"
 
 
 def _numbers(option: str, text: str | None, kind: Callable[[str], float]) -> list[float] | None:

@@ -8,9 +8,9 @@ from typing import Any
 
 import keras
 
-from keras_densenet.classifier.image_list import with_splits_of_run
 from keras_densenet.classifier.metrics import Predictions, score
 from keras_densenet.classifier.prediction import probabilities, readable_rows
+from keras_densenet.classifier.run_data import with_splits_of_run
 from keras_densenet.data.dataset import Example, check_known, in_spelling_of
 from keras_densenet.data.resizing import read_pixels
 from keras_densenet.data.scanning import with_pixel_range

@@ -33,10 +33,8 @@ class Predictions:
             self.values = file.create_dataset(
                 "values", shape, "float32", chunks=(min(step, shape[0], 256), min(shape[1], 256))
             )
-        self._row_ranges, rows = (
-            [slice(start, start + step) for start in range(0, len(examples), step)],
-            iter(rows),
-        )
+        self._row_ranges = [slice(start, start + step) for start in range(0, len(examples), step)]
+        rows = iter(rows)
         for part in self._row_ranges:
             self.values[part] = np.stack(list(itertools.islice(rows, step)))
         next(rows, None)  # Lets a generator end, and raise what it has found.

@@ -99,10 +99,8 @@ def draw_mistakes(path: PathLike, predictions: Predictions, title: str) -> None:
     with figure_at(path, 2.1 * SHEET_COLUMNS, 0.5 + 2.75 * rows) as figure:
         figure.suptitle(f"{title}: {'the most confident mistakes' if mistakes else 'no mistakes'}")
         for place, (example, caption) in enumerate(mistakes, start=1):
-            axes, pixels = (
-                figure.add_subplot(rows, SHEET_COLUMNS, place),
-                read_pixels(example.path, predictions.spec.image),
-            )
+            axes = figure.add_subplot(rows, SHEET_COLUMNS, place)
+            pixels = read_pixels(example.path, predictions.spec.image)
             axes.imshow(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
             name, truth = "/".join(example.path.parts[-2:])[-26:], _short(", ".join(example.labels) or "none")
             axes.set_title(f"{name}\nis {truth}\n{caption}", fontsize=9)

@@ -3,34 +3,23 @@
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
 import keras
 import numpy as np
 
-from keras_densenet.classifier.image_list import (
-    REMOVED,
-    digest_of,
-    first_change,
-    format_1_digest,
-    format_1_split,
-    image_list,
-    with_splits,
-)
 from keras_densenet.classifier.loss import Objective
 from keras_densenet.classifier.metrics import best_thresholds, score
 from keras_densenet.classifier.plots import draw_confusion, draw_mistakes, draw_roc
 from keras_densenet.classifier.predictions_table import write_predictions
+from keras_densenet.classifier.run_data import RunData
 from keras_densenet.classifier.settings import Finetuning
 from keras_densenet.classifier.summary import summarize
 from keras_densenet.classifier.trainer import ClassifierTrainer
-from keras_densenet.data.bit_depth import range_for
+from keras_densenet.data.dataset import Dataset
 from keras_densenet.data.loader import WHOLE, Shard
-from keras_densenet.data.scanning import scan_files
-from keras_densenet.data.sources import read_labelled_images
-from keras_densenet.data.splitting import check_no_leak, with_validation
 from keras_densenet.data.tables.options import Columns
 from keras_densenet.errors import InputError
 from keras_densenet.layers import LabelledDense
@@ -41,8 +30,7 @@ from keras_densenet.training import Phase, Task, run
 from keras_densenet.training.devices import ONE_DEVICE, Devices
 from keras_densenet.training.folders import IMAGE_LIST, MANIFEST, is_unused, read_settings
 from keras_densenet.training.optimizers import adam, decaying_kernels_only, warmup_cosine
-from keras_densenet.training.runner import is_finished
-from keras_densenet.utils.files import read_json, write_json
+from keras_densenet.utils.files import write_json
 from keras_densenet.utils.types import PathLike
 
 HEAD_RATE = 3e-3
@@ -54,6 +42,7 @@ WEIGHT_DECAY = 0.01
 # By default, a pretrained network trains whole for about this many steps, within these numbers of epochs.
 TRUNK_STEPS, TRUNK_EPOCHS = 400, (3, 7)
 USUAL_EPOCHS = 8
+NOT_IN_FORMAT_1 = ("dropout", "blocks", "growth_rate", "dilation_base", "dilation_cycle")
 
 
 class ClassifierTask(Task):
@@ -64,36 +53,22 @@ class ClassifierTask(Task):
     settings: Finetuning
 
     def __init__(self, data: PathLike, settings: Finetuning, columns: Columns | None = None) -> None:
-        self._given, self._as_read = settings, read_labelled_images(data, columns)
-        self._as_read.check_classes()
-        self._files = scan_files(
-            [each.path for _, each in self._as_read.examples()], max(settings.height_and_width)
-        )
-        pictures = {path: info.picture for path, info in self._files.items()}
-        self._as_read.notes += check_no_leak(self._as_read, pictures)
-        self.dataset = with_validation(self._as_read, settings.validation_share, settings.seed, pictures)
-        self._pixel_range = range_for(info.extremes for info in self._files.values() if info.extremes)
-        self._images = image_list(self.dataset, self._files)
-        self.settings = settings
-        self.settings = replace(settings, epochs=settings.epochs or self._default_epochs())
+        self._given = self.settings = settings
+        self._data = RunData.read(data, settings, columns)
+        trunk_epochs = int(np.clip(math.ceil(TRUNK_STEPS / self.steps_per_epoch), *TRUNK_EPOCHS))
+        default = self._head_epochs() + trunk_epochs if settings.weights else USUAL_EPOCHS
+        self.settings = replace(settings, epochs=settings.epochs or default)
         objective = Objective(self.dataset, settings.class_weights)
         self.score, self.curves = objective.score, list(dict.fromkeys([objective.accuracy, objective.score]))
-        self._format_1_identity: dict[str, Any] | None = None
         self._trainer: ClassifierTrainer | None = None
 
-    def _default_epochs(self) -> int:
-        if self.settings.weights is None:
-            return USUAL_EPOCHS
-        return self._head_epochs() + int(
-            np.clip(math.ceil(TRUNK_STEPS / self.steps_per_epoch), *TRUNK_EPOCHS)
-        )
+    @property
+    def dataset(self) -> Dataset:
+        return self._data.dataset
 
     def _head_epochs(self) -> int:
-        return (
-            int(self.settings.weights is not None)
-            if self.settings.head_epochs is None
-            else self.settings.head_epochs
-        )
+        given = self.settings.head_epochs
+        return int(self.settings.weights is not None) if given is None else given
 
     @property
     def training_examples(self) -> int:
@@ -101,62 +76,34 @@ class ClassifierTask(Task):
 
     @property
     def data_digest(self) -> str:
-        return digest_of(self._images)
+        return self._data.digest()
 
     def identity(self) -> dict[str, Any]:
-        return self._format_1_identity or super().identity()
+        identity = super().identity()
+        if not self._data.is_format_1:
+            return identity
+        unchanged = [
+            name for name in NOT_IN_FORMAT_1 if getattr(self._given, name) == getattr(Finetuning, name)
+        ]
+        return {name: value for name, value in identity.items() if name not in ("resize", *unchanged)}
 
     def for_folder(self, folder: Path) -> Self:
-        """A run keeps the splits that it began with, also after an unreadable image has been removed."""
-        task = copy.copy(self)
+        if not (folder / MANIFEST).is_file() or is_unused(folder):
+            return self
+        stored, task = read_settings(folder, self.kind), copy.copy(self)
         task._trainer = None
-        if (folder / IMAGE_LIST).is_file() and not is_unused(folder):
-            stored = read_json(folder / IMAGE_LIST)
-            if change := first_change(stored, self._images, may_lose=not is_finished(folder)):
-                raise InputError(
-                    f"{folder} holds a run on other images: {change}. Restore them, or name another folder."
-                )
-            if stored != self._images:
-                task.dataset = with_splits(self._as_read, stored)
-                task._images = {
-                    name: entry if name in self._images else [REMOVED, *entry[1:]]
-                    for name, entry in stored.items()
-                }
-                epochs = self._given.epochs or read_settings(folder, self.kind)["epochs"]
-                task.settings = replace(self.settings, epochs=epochs)
-                if (
-                    task.dataset.classes != sorted({label for each in stored.values() for label in each[1]})
-                    or "validation" not in task.dataset.splits
-                ):
-                    raise InputError(
-                        f"The images that are gone were all that {folder} had of a class or a split. "
-                        "Name another folder."
-                    )
-        elif (
-            (folder / MANIFEST).is_file()
-            and not is_unused(folder)
-            and "resize" not in read_settings(folder, self.kind)
-        ):
-            task._continue_format_1()
+        if "resize" not in stored:  # A run of release 0.1.0 keeps its recipe.
+            task._data = self._data.as_in_format_1(self._given)
+            task.settings = replace(self._given, epochs=self._given.epochs or USUAL_EPOCHS, resize="crop")
+        elif (folder / IMAGE_LIST).is_file():
+            task._data = self._data.as_in_run(folder)
+            if task._data.images != self._data.images:  # The default depends on the number of images.
+                task.settings = replace(self.settings, epochs=self._given.epochs or stored["epochs"])
         return task
 
-    def _continue_format_1(self) -> None:
-        """A run of release 0.1.0 keeps its crop, epochs, rate, split and reading of 16-bit files."""
-        given = replace(self._given, epochs=self._given.epochs or USUAL_EPOCHS)
-        self.settings, self._pixel_range = replace(given, resize="crop"), (0, 2**16)
-        self.dataset = format_1_split(self._as_read, given.validation_share, given.seed)
-        names = [each.name for each in fields(given)]
-        changed = [
-            name
-            for name in names[names.index("resize") + 1 :]
-            if getattr(given, name) != getattr(Finetuning, name)
-        ]
-        stored = {name: getattr(given, name) for name in (*names[: names.index("resize")], *changed)}
-        self._format_1_identity = stored | {"data_sha256": format_1_digest(self.dataset)}
-
     def start(self, folder: Path) -> None:
-        if not self._format_1_identity:
-            write_json(folder / IMAGE_LIST, self._images)
+        if not self._data.is_format_1:
+            write_json(folder / IMAGE_LIST, self._data.images)
 
     def hyperparameters(self) -> dict[str, Any]:
         changed = {
@@ -168,7 +115,7 @@ class ClassifierTask(Task):
         return f"{self.settings.model} on {self.training_examples:,} images"
 
     def summary(self) -> dict[str, Any]:
-        return summarize(self.dataset, self._files, self._pixel_range)
+        return summarize(self.dataset, self._data.files, self._data.pixel_range)
 
     def check(self, folder: Path) -> None:
         if folder.resolve().is_relative_to((source := self.dataset.source).resolve()):
@@ -177,11 +124,9 @@ class ClassifierTask(Task):
             )
 
     def network(self) -> keras.Model:
-        settings, classes, (blocks, growth_rate) = (
-            self.settings,
-            self.dataset.classes,
-            self.settings.network_size,
-        )
+        settings = self.settings
+        classes = self.dataset.classes
+        (blocks, growth_rate) = self.settings.network_size
         source = settings.weights and open_weights(
             settings.weights, blocks, imagenet_weights(blocks, growth_rate)
         )
@@ -196,7 +141,10 @@ class ClassifierTask(Task):
             weights=settings.weights,
             input_shape=(*settings.height_and_width, source.channels if source else 3),
         )
-        trunk.get_layer("scaling").image_spec |= {"resize": settings.resize, "pixel_range": self._pixel_range}
+        trunk.get_layer("scaling").image_spec |= {
+            "resize": settings.resize,
+            "pixel_range": self._data.pixel_range,
+        }
         x = (
             keras.layers.Dropout(settings.dropout, name="dropout")(trunk.output)
             if source and settings.dropout
@@ -221,7 +169,7 @@ class ClassifierTask(Task):
 
     def phases(self, model: keras.Model, shard: Shard = WHOLE) -> list[Phase]:
         settings, trainer, head = self.settings, self._trainer_for(model), self._head_epochs()
-        gentle = settings.weights and (self.steps_per_epoch < MANY_STEPS or self._format_1_identity)
+        gentle = settings.weights and (self.steps_per_epoch < MANY_STEPS or self._data.is_format_1)
         rate = settings.learning_rate or (LOW_RATE if gentle else HIGH_RATE)
         return [
             trainer.head_phase(head, HEAD_RATE, shard),
@@ -229,10 +177,8 @@ class ClassifierTask(Task):
         ]
 
     def compile(self, model: keras.Model, learning_rate: float, steps: int) -> None:
-        objective, schedule = (
-            Objective(self.dataset, self.settings.class_weights),
-            warmup_cosine(learning_rate, 0, steps, WARMUP_FRACTION),
-        )
+        objective = Objective(self.dataset, self.settings.class_weights)
+        schedule = warmup_cosine(learning_rate, 0, steps, WARMUP_FRACTION)
         optimizer = decaying_kernels_only(adam(schedule, WEIGHT_DECAY), model)
         model.compile(optimizer, objective.loss, metrics=[objective.metric()])
 

@@ -145,10 +145,8 @@ def _copy_frozen(trunk: keras.Model, trainable: dict[str, bool]) -> None:
             layer.standardize.trainable = later_norms_train
             inner.standardize.trainable = copy_norm(f"{key}.norm2", layer)
             later_norms_train &= copy_norm(f"{key}.norm1", inner)
-            inner.kernel.trainable, layer.kernel.trainable = (
-                trainable[f"{key}.conv1"],
-                trainable[f"{key}.conv2"],
-            )
+            inner.kernel.trainable = trainable[f"{key}.conv1"]
+            layer.kernel.trainable = trainable[f"{key}.conv2"]
         elif isinstance(layer, Transition):
             layer.standardize.trainable, layer.kernel.trainable = later_norms_train, trainable[f"{key}.conv"]
             later_norms_train = copy_norm(f"{key}.norm", layer)

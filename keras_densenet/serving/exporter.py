@@ -122,10 +122,8 @@ def _in_tensorflow_process(
     save_model(model, scratch / "model.keras")
     for index, (inputs, expected) in enumerate(samples):
         np.savez(scratch / f"sample{index}.npz", allow_pickle=False, expected=expected, **inputs)
-    log, environment = (
-        scratch / "log",
-        {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1", "TMPDIR": str(scratch)},
-    )
+    log = scratch / "log"
+    environment = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1", "TMPDIR": str(scratch)}
     with child_process(
         __package__, (scratch, path.absolute(), format, spec.scaling), log, environment
     ) as process:

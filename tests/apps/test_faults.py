@@ -25,6 +25,7 @@ def senseless_numbers():
     for command in app.registered_commands:
         for option, hint in typing.get_type_hints(command.callback).items():
             kinds, flag = {hint, *typing.get_args(hint)}, f"--{option.replace('_', '-')}"
+            kinds |= {int} if option == "image_size" else set()  # It may also be two numbers.
             for value in ["0", "-1", HUGE] * bool(kinds & {int, float}) + ["nan", "inf"] * (float in kinds):
                 if (flag, value) not in ALLOWED:
                     yield command.callback.__name__, flag, value
@@ -104,10 +105,8 @@ def test_a_fault_is_one_line_and_leaves_nothing(
 
 @pytest.mark.mainly(on="torch")
 def test_a_full_disk_is_one_line_and_frees_the_folder_for_other_settings(command, tmp_path):
-    arguments, limits = (
-        ("train", "--model", "cnn-mlp", "--out", "run"),
-        resource.getrlimit(resource.RLIMIT_FSIZE),
-    )
+    arguments = ("train", "--model", "cnn-mlp", "--out", "run")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
     try:
         status, _, messages = command(*arguments)

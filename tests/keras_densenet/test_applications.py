@@ -17,10 +17,8 @@ IMAGES = applications.preprocess_input(pixels(4, 32, 32, 3))
 
 
 def pair():
-    theirs, image = (
-        disturb(TheirDenseNet(list(BLOCKS), False, None, input_shape=(32, 32, 3))),
-        keras.Input((32, 32, 3)),
-    )
+    theirs = disturb(TheirDenseNet(list(BLOCKS), False, None, input_shape=(32, 32, 3)))
+    image = keras.Input((32, 32, 3))
     ours = keras.Model(image, applications._trunk(image, BLOCKS))
     ours.set_weights(theirs.get_weights())
     return ours, theirs
@@ -51,11 +49,9 @@ def test_a_step_changes_the_same_weights_and_statistics_alike(unfrozen, tmp_path
         for layer in model.layers:
             layer.trainable = unfrozen in layer.name
     models[0].save(tmp_path / "ours.keras")
-    ours, theirs, before = (
-        keras.saving.load_model(tmp_path / "ours.keras"),
-        models[1],
-        models[1].get_weights(),
-    )
+    ours = keras.saving.load_model(tmp_path / "ours.keras")
+    theirs = models[1]
+    before = models[1].get_weights()
     assert len(ours.trainable_weights) == len(theirs.trainable_weights) > 0
     for model in (ours, theirs):
         model.compile(keras.optimizers.SGD(1.0), "mse")

@@ -193,10 +193,8 @@ def test_every_published_layout_is_read_rightly_or_refused_by_name(shared, tmp_p
         expected = json.loads((case / "expected.json").read_text())
         data, *words = expected["arguments"]
         options = list(zip(words[::2], words[1::2], strict=True))
-        labels, uncertain = (
-            [value for name, value in options if name == "--label-column"],
-            dict(options).get("--uncertain"),
-        )
+        labels = [value for name, value in options if name == "--label-column"]
+        uncertain = dict(options).get("--uncertain")
         try:
             found = summary_of(case / data, labels=labels, uncertain=uncertain)
         except kd.InputError as error:

@@ -68,10 +68,8 @@ def test_a_smaller_output_stride_fills_in_between_the_usual_features(weights, tm
 
 @pytest.mark.mainly(on="torch")
 def test_a_pyramid_has_each_stages_map_and_trains_through_all(weights):
-    options, images = (
-        SIZE | {"weights": weights, "include_top": False, "output_stride": 16},
-        pixels(2, 32, 32, 3),
-    )
+    options = SIZE | {"weights": weights, "include_top": False, "output_stride": 16}
+    images = pixels(2, 32, 32, 3)
     pyramid = kd.DenseNet(**options, pyramid=True, input_shape=(32, 32, 3))
     maps = pyramid.predict_on_batch(images)
     assert {name: each.shape[1:] for name, each in maps.items()} == {

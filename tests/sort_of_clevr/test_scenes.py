@@ -50,10 +50,8 @@ def test_pixels_and_answers_equal_the_reference_generators(shared):
     differing = np.argwhere(soc.answer(scenes, questions) != reference["true_answers"])
     assert len(differing) < 10
     for scene, place in differing:
-        centres, pair = (
-            reference["centres"][scene].astype(int),
-            questions[scene, place, :12].reshape(2, 6).argmax(1),
-        )
+        centres = reference["centres"][scene].astype(int)
+        pair = questions[scene, place, :12].reshape(2, 6).argmax(1)
         (a, b), others = centres[pair], np.delete(centres, pair, axis=0)
         cross = (b - a)[0] * (others - a)[:, 1] - (b - a)[1] * (others - a)[:, 0]
         angles = [cross, (others - a) @ (b - a), (others - b) @ (b - a), ((others - a) * (others - b)).sum(1)]

@@ -35,12 +35,10 @@ class Table:
 
 
 def heading_for(wanted: str, headings: Sequence[str], purpose: str) -> str:
-    if not (
-        found := [each for each in headings if each == wanted]
-        or [each for each in headings if each.casefold() == wanted.casefold()]
-    ):
+    found = [each for each in headings if each.casefold() == wanted.casefold()]
+    if not found:
         raise ValueError(f"it has no column {wanted!r} of {purpose}, but {', '.join(headings)}")
-    return found[0]
+    return wanted if wanted in found else found[0]
 
 
 def parse_table(source: Path, columns: Columns) -> Table:
