@@ -38,9 +38,9 @@ def show_json(content: object) -> None:
 
 
 def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]], console: Console = results) -> None:
-    rows, table = list(rows), Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
+    rows, table = list(rows), Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
     for column in table.columns[1:]:
-        column.justify = "right"
+        column.justify, column.overflow = "right", "fold"
     for row in rows[:MAX_ROWS]:
         table.add_row(*map(printable, row))
     console.print(table)

@@ -3,6 +3,7 @@
 import _thread
 import gc
 import importlib
+import importlib.util
 import os
 import secrets
 import signal
@@ -27,7 +28,7 @@ def running(resumable_in: Path | None = None, needs_tensorflow: bool = True) -> 
     """Import Keras, and report whatever a user can cause without a traceback."""
     try:
         import_quietly("keras")
-        if needs_tensorflow:
+        if needs_tensorflow or importlib.util.find_spec("tensorflow"):  # Keras would import it, and loudly.
             import_quietly("tensorflow")
         from keras_densenet import DenseNetError
         from keras_densenet.training.devices import is_out_of_memory

@@ -30,6 +30,9 @@ def main() -> None:
     parser.add_argument("out", type=Path, help="a new folder")
     parser.add_argument("--source", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--per-class", type=int, default=500, help="the first so many training images")
+    parser.add_argument(
+        "--trim", action="store_true", help="cut each image to its object, so that shapes differ"
+    )
     options = parser.parse_args()
     for split, prefix, most in (("train", "train", options.per_class), ("test", "t10k", None)):
         images = read(options.source / f"{prefix}-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28)
@@ -37,7 +40,9 @@ def main() -> None:
         for label, name in enumerate(CLASSES):
             (folder := options.out / split / name).mkdir(parents=True)
             for index in np.flatnonzero(labels == label)[:most]:
-                Image.fromarray(images[index]).save(folder / f"{index}.png")
+                image = Image.fromarray(images[index])
+                box = image.point(lambda level: level > 20).getbbox() if options.trim else None
+                image.crop(box).save(folder / f"{index}.png")
 
 
 if __name__ == "__main__":

@@ -115,6 +115,8 @@ def _plot(path: Path, hypermodel: TaskHyperModel, results: list[Result]) -> None
                     xlim=(-0.5, len(names) - 0.5),
                 )
             elif candidates.is_logarithmic:
-                axes.set_xscale("log")
+                axes.set(xscale="log", xlim=(candidates.low / 1.3, candidates.high * 1.3))
+                axes.xaxis.set_major_formatter("{x:g}")  # The default needs math text, which is off.
+                axes.xaxis.set_minor_formatter("")
         panels[0].set_ylabel(f"validation score ({score.replace('_', ' ')}), %")
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper")

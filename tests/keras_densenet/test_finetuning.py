@@ -91,6 +91,8 @@ def test_every_bad_file_is_listed_before_anything_is_made(tmp_path, photo_folder
     (photo_folder / "red" / "empty.JPG").touch()
     with pytest.raises(kd.InputError, match=r"these 2 images:\n.*0\.png.*\n.*empty\.JPG"):
         kd.finetune(photo_folder, tmp_path / "run")
+    for name in ("0.png", "empty.JPG"):
+        (photo_folder / "red" / name).unlink()
     with pytest.raises(kd.InputError, match="lies inside"):
         kd.finetune(photo_folder, photo_folder / "run")
     assert not list(tmp_path.rglob("run"))

@@ -90,8 +90,8 @@ def test_the_environment_and_the_context_choose_the_reference(model, monkeypatch
 @pytest.mark.mainly
 @pytest.mark.parametrize("policy", ["float64", "bfloat16", "float16", "mixed_float16"])
 def test_every_policy_trains_and_predicts_as_float32_does(policy):
-    if (policy, BACKEND) == ("float64", "jax"):
-        pytest.skip("JAX has float64 only if it is enabled for the process")
+    if policy == "float64" and BACKEND != "tensorflow":
+        pytest.skip("Keras's own layers have float64 here only if it is enabled for the process")
 
     def results(policy):
         keras.utils.set_random_seed(0)
