@@ -20,7 +20,7 @@ from keras_densenet.models.densenet import (
     DenseNet201,
     DenseNet264,
 )
-from keras_densenet.models.freezing import freeze
+from keras_densenet.models.freezing import freeze, unfreeze
 from keras_densenet.models.vqa import DilatedDenseNetVQA
 from keras_densenet.serving.exporter import export
 from keras_densenet.training.devices import all_devices
@@ -57,4 +57,5 @@ __all__ = [
     "layers",
     "reference_kernels",
     "training",
+    "unfreeze",
 ]

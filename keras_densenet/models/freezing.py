@@ -14,7 +14,7 @@ def freeze(model: keras.Model, through: str | None = None, normalization: bool =
     """Freeze a DenseNet up to a stage, or its batch normalisation. With neither, freeze its whole trunk.
 
     It works on nested models and on those of `keras_densenet.applications`, and is saved with the model.
-    It never unfreezes: for that, set `model.trainable = True`. Compile the model afterwards.
+    It never unfreezes: for that, see `unfreeze`. Compile the model afterwards.
 
     >>> kd.freeze(model, through="stage1", normalization=True).get_layer("stage1_layer1").trainable
     False
@@ -44,6 +44,19 @@ def freeze(model: keras.Model, through: str | None = None, normalization: bool =
                 part, Standardize | keras.layers.BatchNormalization
             ):
                 part.trainable = False
+    return model
+
+
+def unfreeze(model: keras.Model) -> keras.Model:
+    """Make every layer of a model trainable, whichever parts were frozen. Compile the model afterwards.
+
+    `model.trainable = True` is not enough: on TensorFlow, Keras skips it if the flag is already true.
+
+    >>> kd.unfreeze(model).get_layer("stage1_layer1").trainable
+    True
+    """
+    model.trainable = False
+    model.trainable = True
     return model
 
 

@@ -187,8 +187,7 @@ def test_freeze_holds_through_saving_and_nesting(tmp_path, options, trains):
         assert changed_by_training(model) == {
             each.path for each in model.weights if re.match(trains, each.path)
         }
-    inner.trainable = True
-    assert len(changed_by_training(inner)) == len(inner.weights)
+    assert len(changed_by_training(kd.unfreeze(inner))) == len(inner.weights)
     with pytest.raises(kd.InputError, match="stage1, stage2"):
         kd.freeze(inner, "stage3")
 
