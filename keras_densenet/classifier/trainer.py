@@ -51,7 +51,7 @@ class ClassifierTrainer:
         return self._shuffled(load, first_epoch, shard)
 
     def for_fit(self, first_epoch: int, shard: Shard, augment: bool = True) -> Any:
-        return for_backend(self._batches(first_epoch, shard, augment))
+        return for_backend(partial(self._batches, first_epoch, shard, augment))
 
     def _shuffled(self, load: Callable[..., np.ndarray], first_epoch: int, shard: Shard) -> Iterator[Any]:
         def targets(indices: Sequence[int]) -> np.ndarray:
@@ -77,7 +77,7 @@ class ClassifierTrainer:
 
         def batches(first_epoch: int, shard: Shard) -> Iterator[Any]:
             features = train()
-            return for_backend(self._shuffled(lambda index, _: features[index], first_epoch, shard))
+            return for_backend(partial(self._shuffled, lambda index, _: features[index], first_epoch, shard))
 
         head = keras.Sequential([keras.Input(self._trunk.output.shape[1:]), *self._head_layers])
         return phase._replace(head=head, batches=batches, validate=lambda _: self._scores(validation()))

@@ -1,7 +1,7 @@
 """Data parallelism over several devices and machines."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -74,10 +74,10 @@ def reserve_gpus_for_keras() -> None:
             tf.config.set_visible_devices([], "GPU")
 
 
-def for_backend(batches: Iterator[Any]) -> Any:
-    """A generator of equally shaped batches, in the form that `model.fit` takes fastest."""
+def for_backend(make_batches: Callable[[], Iterator[Any]]) -> Any:
+    """A generator function's equally shaped batches, in the form that `model.fit` takes fastest."""
     if keras.backend.backend() != "tensorflow":
-        return batches
+        return make_batches()
     from keras_densenet.training.devices.tensorflow_devices import without_autotuning
 
-    return without_autotuning(batches)
+    return without_autotuning(make_batches)

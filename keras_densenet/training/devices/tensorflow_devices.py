@@ -1,8 +1,6 @@
 """Data parallelism through `tf.distribute.MirroredStrategy`."""
 
-import itertools
 from contextlib import AbstractContextManager
-from functools import partial
 from typing import Any
 
 import keras
@@ -30,14 +28,13 @@ class TensorFlowDevices(Devices):
 def without_autotuning(data: Any) -> tf.data.Dataset:
     """Closing an autotuned iterator waits for its tuning thread, which sleeps for up to a minute.
 
-    Keras would autotune a generator, so that becomes a dataset here. Its batches must have one shape.
+    Keras would autotune a generator, so a generator function becomes a dataset here. Its batches must have
+    one shape. Each iterator starts anew, since under a strategy Keras looks at a batch before it trains.
     """
     if not isinstance(data, tf.data.Dataset):
-        first = next(data)
+        first = next(data())
         signature = keras.tree.map_structure(lambda array: tf.TensorSpec(array.shape, array.dtype), first)
-        data = tf.data.Dataset.from_generator(
-            partial(itertools.chain, [first], data), output_signature=signature
-        ).prefetch(2)
+        data = tf.data.Dataset.from_generator(data, output_signature=signature).prefetch(2)
     options = tf.data.Options()
     options.autotune.enabled = False
     return data.with_options(options)
