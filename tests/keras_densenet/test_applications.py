@@ -44,7 +44,8 @@ def test_every_layer_has_its_namesakes_output():
     ],
 )
 def test_a_step_changes_the_same_weights_and_statistics_alike(unfrozen, tmp_path):
-    models, images = pair(), applications.preprocess_input(pixels(16, 32, 32, 3))
+    # Noise alone would give all images nearly the same last features, and rounding would decide their spread.
+    models, images = pair(), applications.preprocess_input(pixels(16, 32, 32, 3) * pixels(16, 1, 1, 3) / 255)
     for model in models:
         for layer in model.layers:
             layer.trainable = unfrozen in layer.name
@@ -57,7 +58,8 @@ def test_a_step_changes_the_same_weights_and_statistics_alike(unfrozen, tmp_path
         model.compile(keras.optimizers.SGD(1.0), "mse")
         model.train_on_batch(images, pixels(16, *model.output.shape[1:]) / 255)
     for old, found, expected in zip(before, ours.get_weights(), theirs.get_weights(), strict=True):
-        assert_allclose(found - old, expected - old, atol=1e-6 + 0.01 * np.abs(expected - old).max())
+        # By norm, since rounding can flip a ReLU, which moves a few elements further.
+        assert np.linalg.norm(found - expected) <= 0.02 * np.linalg.norm(expected - old)
 
 
 @pytest.mark.mainly(on="torch")

@@ -109,7 +109,8 @@ def test_a_worker_from_outside_joins_a_listening_chief(tmp_path):
 
 @pytest.mark.once
 def test_a_worker_without_the_chiefs_data_takes_no_trial(tmp_path):
-    settings = asdict(tuning.Search(soc.recipe(data=tmp_path / "data.npz"))) | {"data_sha256": "0"}
+    search = tuning.Search(soc.recipe(data=tmp_path / "data.npz"))
+    settings = asdict(search) | {"data_sha256": "0", "space": search.space.as_json()}
     with claim_folder(tmp_path / "search", "tune", settings):
         with pytest.raises(InputError, match=r"data\.npz is not a file"):
             tuning.join("127.0.0.1:1", tmp_path / "search")
