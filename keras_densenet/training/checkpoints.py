@@ -1,5 +1,6 @@
 """Checkpoints of a run's last and best epoch."""
 
+import math
 import time
 import zipfile
 from collections.abc import Sequence
@@ -58,6 +59,9 @@ class Checkpoints(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         record = {"epoch": epoch + 1, "seconds": time.monotonic() - self._began}
         record |= {name: float(value) for name, value in logs.items()}
+        best = best_epoch(self.history or [record], self._monitor)[self._monitor]
+        if math.isclose(record[self._monitor], best, rel_tol=1e-6):  # Rounding must not decide a tie.
+            record[self._monitor] = best
         with atomically(self._file(record)) as temporary:
             np.savez(temporary, *get_state(self.model))
         self.history.append(record)

@@ -49,6 +49,20 @@ def test_a_resumed_run_keeps_its_optimizer_and_its_best_epoch(tmp_path):
     }
 
 
+@pytest.mark.once
+@pytest.mark.parametrize(("last", "best"), [(0.2083333284, 2), (0.2083, 1)])
+def test_of_scores_that_differ_only_by_rounding_the_later_is_the_best(last, best):
+    scores, weights, model = iter([0.2083333433, last]), [], line()
+
+    def validate(model):
+        weights.append(model.get_weights()[0])
+        return {"score": next(scores)}
+
+    options = {"epochs": 2, "steps_per_epoch": 2, "monitor": "val_score", "verbose": 0}
+    training.fit(model, adam, batches, validate=validate, **options)
+    assert weights[0] != weights[1] and model.get_weights()[0] == weights[best - 1]
+
+
 def test_a_loss_that_turns_nan_stops_the_run_before_anything_is_saved(tmp_path):
     options = {"epochs": 2, "steps_per_epoch": 2, "monitor": "loss", "verbose": 0, "checkpoints": tmp_path}
     with pytest.raises(kd.DivergedError, match="epoch 1: the loss became nan"):
