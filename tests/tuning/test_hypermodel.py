@@ -33,7 +33,8 @@ def test_a_promotion_gets_a_whole_schedule_over_its_own_epochs():
     hypermodel, hp = tuning.DilatedDenseNetHyperModel(growth_rate=[2], **SIZES), keras_tuner.HyperParameters()
     model, rates = hypermodel.build(hp), []
     watch = keras.callbacks.LambdaCallback(
-        on_train_batch_begin=lambda batch, logs: rates.append(float(model.optimizer.learning_rate))
+        # On JAX, only a callback's own `model` has current variables during `fit`.
+        on_train_batch_begin=lambda batch, logs: rates.append(float(watch.model.optimizer.learning_rate))
     )
     history = hypermodel.fit(hp, model, initial_epoch=2, epochs=4, callbacks=[watch], verbose=0)
     assert history.epoch == [2, 3] and len(rates) == 12
