@@ -139,7 +139,7 @@ def dataset(
     ternary: bool = False,
     image_size: int = IMAGE_SIZE,
 ) -> tf.data.Dataset:
-    """ImageLoader of `({"image": (B, 75, 75, 3), "questions": (B, Q, 11)}, answers (B, Q))`.
+    """Batches of `({"image": (B, 75, 75, 3), "questions": (B, Q, 11)}, answers (B, Q))`.
 
     Images are float32 RGB in 0–255. A scene has equally many questions of each family, the
     non-relational ones first. Training scenes are reshuffled in each epoch.
