@@ -66,3 +66,11 @@ def parse_address(address: str) -> tuple[str, int]:
     if not host or not port.isdecimal() or int(port) > 65535:
         raise InputError(f"An address has the form host:port, as in 127.0.0.1:8470, not {address!r}.")
     return host, int(port)
+
+
+def usable_cores() -> list[int]:
+    return (
+        sorted(os.sched_getaffinity(0))
+        if hasattr(os, "sched_getaffinity")
+        else list(range(os.cpu_count() or 1))
+    )

@@ -5,15 +5,9 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 
+from keras_densenet.utils.processes import usable_cores
+
 GPU_MEMORY_FRACTION = 0.9
-
-
-def usable_cores() -> list[int]:
-    return (
-        sorted(os.sched_getaffinity(0))
-        if hasattr(os, "sched_getaffinity")
-        else list(range(os.cpu_count() or 1))
-    )
 
 
 def visible_gpus() -> list[str]:
