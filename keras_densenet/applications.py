@@ -12,7 +12,7 @@ from keras import layers
 from keras.applications.densenet import preprocess_input
 
 from keras_densenet.errors import InputError
-from keras_densenet.kernels.reference import EPSILON
+from keras_densenet.kernels.steps import EPSILON
 from keras_densenet.layers import FusedDenseLayer
 from keras_densenet.layers.fused import GROWTH_RATE, KERAS_EPSILON
 from keras_densenet.layers.output import LabelledDense

@@ -1,4 +1,4 @@
-"""The JAX kernels. XLA fuses the reference's pieces itself, but on a CPU it convolves and pools slowly."""
+"""The JAX kernels. XLA fuses the reference's pieces itself, but on a CPU it convolves slowly."""
 
 import sys
 from collections.abc import Callable
@@ -13,12 +13,9 @@ from jax import numpy as jnp
 from keras.random import SeedGenerator
 
 from keras_densenet.kernels import im2col
-from keras_densenet.kernels.recompute import Backward, CheckpointedKernels, Forward, images_per_chunk
+from keras_densenet.kernels.recompute import Backward, CheckpointedKernels, Forward
 from keras_densenet.kernels.reference import Kernels, Rate, Tensors
 from keras_densenet.utils.types import Tensor
-
-# A loop takes long to compile, and pays only for maps far larger than the cache.
-MIN_CHUNKS = 4
 
 
 def _on_cpu() -> bool:
@@ -68,20 +65,6 @@ class JaxKernels(CheckpointedKernels):
         call = partial(jax.pure_callback, on_host, zero, condition, vmap_method="sequential")
         return x + jax.lax.cond(condition, call, lambda: zero)
 
-    def in_chunks(
-        self, function: Callable[..., Tensors], maps: Tensors, like: Tensor, channels: int
-    ) -> Tensors:
-        batch = like.shape[0]
-        # An export's sizes are symbolic, and a batch spread over devices must stay whole.
-        if not (_on_cpu() and jax.device_count() == 1 and all(isinstance(size, int) for size in like.shape)):
-            return function(*maps)
-        size = images_per_chunk(like, channels)
-        if batch < MIN_CHUNKS * size:
-            return function(*maps)
-        stacked = [x.reshape(batch // size, size, *x.shape[1:]) for x in maps]
-        result, *sums = jax.lax.map(lambda maps: tuple(function(*maps)), stacked)
-        return result.reshape(batch, *result.shape[2:]), *(each.sum(axis=0) for each in sums)
-
     def random_int16(self, like: Tensor, seeds: SeedGenerator) -> Tensor:
         *size, channels = like.shape
         return jax.random.bits(seeds.next(), (*size, (channels + 1) // 2), "uint32").view("int16")
@@ -104,27 +87,12 @@ class JaxKernels(CheckpointedKernels):
             return im2col.convolve_gradients(gradient, x, kernel, rate)
         return jax.vjp(partial(self.convolve, rate=rate), x, kernel)[1](gradient)
 
-    def max_pool(self, x: Tensor) -> Tensor:
-        fixed_size = all(isinstance(side, int) for side in x.shape[1:3])
-        return _max_pool_by_comparison(x) if _on_cpu() and fixed_size else super().max_pool(x)
-
     def max_pool_gradients(self, gradient: Tensor, x: Tensor) -> Tensors:
         return jax.vjp(self.max_pool, x)[1](gradient)
 
     def average_pool_gradients(self, gradient: Tensor, x: Tensor) -> Tensors:
         spread = (gradient / 4).repeat(2, axis=1).repeat(2, axis=2)
         return (jnp.pad(spread, ((0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0))),)
-
-
-def _max_pool_by_comparison(x: Tensor) -> Tensor:
-    """Its gradient, like a pooling kernel's, goes to the first of equal values, but needs no scatter."""
-    x = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-    for axis in (2, 1):
-        candidates = (
-            jax.lax.slice_in_dim(x, start, x.shape[axis] - 2 + start, 2, axis) for start in range(3)
-        )
-        x = reduce(lambda best, other: jnp.where(other > best, other, best), candidates)
-    return x
 
 
 def _after_gradient(backward: Backward, gradient: Tensor, *residuals: Tensor) -> Tensors:

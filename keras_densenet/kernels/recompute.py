@@ -6,7 +6,6 @@ recompute the concatenation, scale, shift and ReLU in the backward pass. A subcl
 supplies `custom_gradient`, and overrides the pieces that it has faster kernels for.
 """
 
-import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -14,21 +13,14 @@ from typing import TypeAlias
 
 from keras import ops, random
 
-from keras_densenet.kernels.reference import EPSILON, POSITIONS, Kernels, PostOp, Rate, Tensors
+from keras_densenet.kernels.reference import POSITIONS, Kernels, PostOp, Rate, Tensors
+from keras_densenet.kernels.steps import EPSILON
 from keras_densenet.utils.types import Tensor
 
 Forward: TypeAlias = Callable[..., tuple[Tensors, Tensors]]
 Backward: TypeAlias = Callable[..., Tensors]
 
-# Feature maps of this many elements stay in a CPU's cache from one operation to the next.
-CHUNK_ELEMENTS = 2_000_000
 INT16_VALUES = 2**16
-
-
-def images_per_chunk(x: Tensor, channels: int) -> int:
-    """The largest divisor of the batch size at which maps `channels` wide fit the CPU's cache."""
-    batch, fitting = x.shape[0], max(1, CHUNK_ELEMENTS // (math.prod(x.shape[1:3]) * channels))
-    return next((count for count in range(min(batch, fitting), 0, -1) if batch % count == 0), batch)
 
 
 class ConcatTracker(threading.local):
@@ -42,17 +34,19 @@ class ConcatTracker(threading.local):
     _parts: Tensors = ()
 
     def take(self, x: Tensor) -> Tensors | None:
-        parts = self._parts if x is self._whole else None
-        self._whole, self._parts = None, ()
+        if x is not self._whole:
+            return None
+        parts, self._whole, self._parts = self._parts, None, ()
         return parts
 
     def leave(self, x: Tensor, parts: Tensors) -> None:
         self._whole, self._parts = x, parts
 
 
-class CheckpointedKernels(Kernels, ABC):
-    concat_tracker = ConcatTracker()
+CONCATENATIONS = ConcatTracker()
 
+
+class CheckpointedKernels(Kernels, ABC):
     @abstractmethod
     def custom_gradient(
         self, forward: Forward, backward: Backward, inputs: Tensors, constants: Tensors = ()
@@ -63,24 +57,10 @@ class CheckpointedKernels(Kernels, ABC):
         *constants)` returns each input's gradient. It must not start before the first gradient has arrived.
         """
 
-    def in_chunks(
-        self, function: Callable[..., Tensors], maps: Tensors, like: Tensor, channels: int
-    ) -> Tensors:
-        """Call `function(*maps)`, perhaps a few images at a time, to stay in the CPU's cache.
-
-        `function` returns a feature map, then sums over the images. Its largest intermediate has the height
-        and width of `like`, and `channels` channels. An entry of `maps` may be None.
-        """
-        return function(*maps)
-
-    def activate(self, x: Tensor, scale: Tensor, shift: Tensor, post_op: PostOp) -> Tensor:
-        whole = super().activate
-        return self.in_chunks(lambda x: (whole(x, scale, shift, post_op),), (x,), x, x.shape[-1])[0]
-
     def append(self, x: Tensor, new: Tensor, room: int) -> Tensor:
         whole = super().append(x, new, room)
-        if parts := self.concat_tracker.take(x):
-            self.concat_tracker.leave(whole, (*parts, new))
+        if parts := CONCATENATIONS.take(x):
+            CONCATENATIONS.leave(whole, (*parts, new))
         return whole
 
     def dropout(self, x: Tensor, rate: float, seeds: random.SeedGenerator) -> Tensor:
@@ -95,7 +75,7 @@ class CheckpointedKernels(Kernels, ABC):
 
     def standardize(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         def forward(x: Tensor) -> tuple[Tensors, Tensors]:
-            y, mean, variance, saved = self.batch_norm(x, None, None, lambda y: y)
+            y, mean, variance, saved = self.batch_norm(x, None, None)
             return (y, mean, variance), (x, *saved)
 
         def backward(gradient: Tensor, x: Tensor, *saved: Tensor) -> Tensors:
@@ -107,7 +87,7 @@ class CheckpointedKernels(Kernels, ABC):
     def activate_in_training(
         self, x: Tensor, scale: Tensor, shift: Tensor, post_op: PostOp, last: bool
     ) -> Tensors:
-        channels, weight_count, parts = x.shape[-1], len(post_op.weights), self.concat_tracker.take(x) or (x,)
+        weight_count, parts = len(post_op.weights), CONCATENATIONS.take(x) or (x,)
 
         def forward(x: Tensor, scale: Tensor, shift: Tensor, *weights: Tensor) -> tuple[Tensors, Tensors]:
             y = self.activate(x, scale, shift, post_op._replace(weights=weights))
@@ -117,19 +97,15 @@ class CheckpointedKernels(Kernels, ABC):
             gradient: Tensor, downstream: Tensor, scale: Tensor, shift: Tensor, *rest: Tensor
         ) -> Tensors:
             op, parts = post_op._replace(weights=rest[:weight_count]), rest[weight_count:]
-
-            def gradients(gradient: Tensor, downstream: Tensor, *parts: Tensor) -> Tensors:
-                x = ops.concatenate(list(parts), axis=-1) if len(parts) > 1 else parts[0]
-                grad_y, *grad_weights = self._relu_post_op_gradients(
-                    gradient, self.scale_shift(x, scale, shift), op
-                )
-                return *self.scale_shift_gradients(grad_y, x, scale, downstream), *grad_weights
-
-            return self.in_chunks(gradients, (gradient, downstream, *parts), parts[0], channels)
+            x = ops.concatenate(list(parts), axis=-1) if len(parts) > 1 else parts[0]
+            grad_y, *grad_weights = self._relu_post_op_gradients(
+                gradient, self.scale_shift(x, scale, shift), op
+            )
+            return *self.scale_shift_gradients(grad_y, x, scale, downstream), *grad_weights
 
         y, x = self.custom_gradient(forward, backward, (x, scale, shift, *post_op.weights), parts)
         if not last:
-            self.concat_tracker.leave(x, parts)
+            CONCATENATIONS.leave(x, parts)
         return y, x
 
     def standardize_activate(
@@ -138,22 +114,15 @@ class CheckpointedKernels(Kernels, ABC):
         weight_count = len(post_op.weights)
 
         def forward(x: Tensor, scale: Tensor, shift: Tensor, *weights: Tensor) -> tuple[Tensors, Tensors]:
-            op = post_op._replace(weights=weights)
-            y, mean, variance, saved = self.batch_norm(
-                x, scale, shift, lambda y: self.apply(op, self.relu(y))
-            )
+            y, mean, variance, saved = self.batch_norm(x, scale, shift)
+            y = self.apply(post_op._replace(weights=weights), self.relu(y))
             return (y, mean, variance), (x, mean, variance, scale, shift, *weights, *saved)
 
         def backward(gradient: Tensor, *residuals: Tensor) -> Tensors:
             x, mean, variance, scale, shift, *rest = residuals
             op, saved = post_op._replace(weights=rest[:weight_count]), rest[weight_count:]
-
-            def gradients(x: Tensor, gradient: Tensor) -> Tensors:
-                return self._relu_post_op_gradients(
-                    gradient, self.normalize(x, mean, variance, scale, shift), op
-                )
-
-            grad_y, *grad_weights = self.in_chunks(gradients, (x, gradient), x, 2 * x.shape[-1])
+            normalized = self.normalize(x, mean, variance, scale, shift)
+            grad_y, *grad_weights = self._relu_post_op_gradients(gradient, normalized, op)
             return *self.batch_norm_gradients(grad_y, x, scale, saved), *grad_weights
 
         y, mean, variance = self.custom_gradient(forward, backward, (x, scale, shift, *post_op.weights))
@@ -202,17 +171,10 @@ class CheckpointedKernels(Kernels, ABC):
             ops.sum(wide, axis=POSITIONS),
         )
 
-    def batch_norm(
-        self, x: Tensor, scale: Tensor, shift: Tensor, finish: Callable[[Tensor], Tensor]
-    ) -> tuple[Tensor, Tensor, Tensor, Tensors]:
-        """Returns `finish` of the normalised `x`, its mean and variance, and the residuals."""
+    def batch_norm(self, x: Tensor, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensors]:
+        """Returns the normalised `x`, its mean and variance, and the residuals."""
         mean, variance = self.moments(x)
-        if scale is None:  # Nothing follows that chunks would keep in the cache.
-            return finish(self.normalize(x, mean, variance)), mean, variance, (mean, variance)
-        (y,) = self.in_chunks(
-            lambda x: (finish(self.normalize(x, mean, variance, scale, shift)),), (x,), x, 2 * x.shape[-1]
-        )
-        return y, mean, variance, (mean, variance)
+        return self.normalize(x, mean, variance, scale, shift), mean, variance, (mean, variance)
 
     def batch_norm_gradients(self, gradient: Tensor, x: Tensor, scale: Tensor, saved: Tensors) -> Tensors:
         mean, variance = saved

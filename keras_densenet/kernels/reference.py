@@ -4,17 +4,19 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from keras import backend, ops, random
 
 from keras_densenet.errors import InputError
-from keras_densenet.utils.types import Tensor
+from keras_densenet.kernels.steps import EPSILON, Step, Steps
+from keras_densenet.utils.types import Shape, Tensor
 
 Tensors: TypeAlias = Sequence[Tensor]
 Rate: TypeAlias = tuple[int, int]
 
-EPSILON = 1e-5
+# No feature map is this wide, so every larger rate computes the same, and kernels count in 32 bits.
+MAX_RATE = 2**15
 POSITIONS = (0, 1, 2)
 HIGHER_DERIVATIVES = (
     "The fast dense blocks have first-order, reverse-mode gradients only. For higher derivatives, "
@@ -36,9 +38,36 @@ def report(message: str, fatal: bool) -> None:
 class PostOp(NamedTuple):
     """The operation after a ReLU: the name of a `Kernels` method, and its arguments after the input."""
 
-    name: Literal["convolve", "average_pool", "max_pool", "dense_relu", "identity"]
+    name: str
     weights: Tensors = ()
     options: tuple[Any, ...] = ()
+
+
+class Outputs(NamedTuple):
+    y: Tensor
+    statistics: Tensors  # A mean and a variance for each step with batch statistics.
+    x: Tensor  # The input, for `append`.
+
+
+def trim_kernel(kernel: Tensor, rate: int, map_size: Shape) -> tuple[Tensor, tuple[int, int]]:
+    """Drop the rows or columns of a dilated kernel that only see padding. Also returns each axis's rate."""
+    kept, rates = [], []
+    for axis, size in enumerate(map_size):
+        centre_only = kernel.shape[axis] == 3 and isinstance(size, int) and rate >= size
+        kept.append(slice(1, 2) if centre_only else slice(None))
+        rates.append(1 if centre_only else min(rate, MAX_RATE))
+    if kept != [slice(None)] * 2:
+        kernel = kernel[kept[0], kept[1]]
+    return kernel, (rates[0], rates[1])
+
+
+def _post_op(step: Step, x: Tensor) -> PostOp:
+    if step.kernel is None:
+        return PostOp(step.operation)
+    if step.operation == "convolve_valid":
+        return PostOp(step.operation, (step.kernel,), (step.stride,))
+    kernel, rate = trim_kernel(step.kernel, step.rate, tuple(x.shape[1:3]))
+    return PostOp("convolve", (kernel,), (rate,))
 
 
 class Kernels:
@@ -48,13 +77,44 @@ class Kernels:
         """Whether these kernels are right for the device of `x` and the backend's current mode."""
         return True
 
+    def run(self, x: Tensor, steps: Steps, training: bool, last: bool = True) -> Outputs:
+        """Apply the steps to `x`. `last` says that nothing will be appended to it."""
+        y, statistics = x, list[Tensor]()
+        for index, step in enumerate(steps):
+            post_op, scale, shift = _post_op(step, y), step.scale, step.shift
+            if step.batch_statistics:
+                y, *moments = (
+                    self.standardize_activate(y, scale, shift, post_op) if step.relu else self.standardize(y)
+                )
+                statistics += moments
+            elif step.relu and training:
+                if step.mean is not None:
+                    # The negation is a copy, which a later update of the moving mean leaves alone.
+                    scale = scale * ops.rsqrt(step.variance + EPSILON)
+                    shift = shift + -step.mean * scale
+                y, passed = self.activate_in_training(y, scale, shift, post_op, last or index > 0)
+                x = x if index else passed
+            else:
+                if step.mean is not None:
+                    y = self.normalize(y, step.mean, step.variance, scale, shift)
+                elif scale is not None:
+                    y = self.scale_shift(y, scale, shift)
+                y = self.apply(post_op, self.relu(y) if step.relu else y)
+            if step.dropout:
+                y = self.dropout(y, step.dropout, step.seed)
+        return Outputs(y, statistics, x)
+
+    def extend(self, x: Tensor, steps: Steps, training: bool, room: int) -> tuple[Tensor, Tensors]:
+        """`run`, then `append`. Also returns the statistics."""
+        y, statistics, x = self.run(x, steps, training, last=False)
+        return self.append(x, y, room), statistics
+
     def convolve(self, x: Tensor, kernel: Tensor, rate: Rate) -> Tensor:
         """A stride-1 convolution that keeps the map's size."""
         return ops.conv(x, kernel, padding="same", dilation_rate=rate, data_format="channels_last")
 
-    def dense_relu(self, x: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
-        """A 1×1 convolution with a bias, then ReLU. It has no custom gradient, so it is for inference."""
-        return self.relu(ops.matmul(x, matrix) + ops.cast(bias, x.dtype))
+    def convolve_valid(self, x: Tensor, kernel: Tensor, stride: int) -> Tensor:
+        return ops.conv(x, kernel, stride, "valid", data_format="channels_last")
 
     def average_pool(self, x: Tensor) -> Tensor:
         """2×2 average pooling."""

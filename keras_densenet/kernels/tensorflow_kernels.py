@@ -6,12 +6,12 @@ from functools import cache
 
 import numpy as np
 import tensorflow as tf
-from keras import ops
 from keras.random import SeedGenerator
 
 from keras_densenet.kernels import im2col
 from keras_densenet.kernels.recompute import Backward, CheckpointedKernels, Forward
-from keras_densenet.kernels.reference import EPSILON, HIGHER_DERIVATIVES, Rate, Tensors, report
+from keras_densenet.kernels.reference import HIGHER_DERIVATIVES, Rate, Tensors, report
+from keras_densenet.kernels.steps import EPSILON
 from keras_densenet.utils.types import Tensor
 
 # TensorFlow has no public form of these. Without them, the reference runs.
@@ -24,7 +24,7 @@ except (ImportError, AttributeError):
     _xla_context = None
 
 # The functions that `fit`, `evaluate` and `predict` trace. No export holds them.
-KERAS_STEPS = ("one_step_on_data", "one_step_on_data_distributed")
+KERAS_GRAPH_NAMES = ("one_step_on_data", "one_step_on_data_distributed")
 
 
 @cache
@@ -32,6 +32,16 @@ def _devices_are_known() -> bool:
     """False on a TPU, and on a GPU that a plugin such as Apple's supplies."""
     kinds = {device.device_type for device in tf.config.get_visible_devices()}
     return kinds <= ({"CPU", "GPU"} if tf.test.is_built_with_gpu_support() else {"CPU"})
+
+
+def may_call_python() -> bool:
+    """Whether the graph being traced is sure to run in this process, and without XLA."""
+    in_step = tf.compat.v1.get_default_graph().name in KERAS_GRAPH_NAMES if tf.inside_function() else False
+    return in_step and not _xla_context()
+
+
+def without_gradients(gradients: Tensors) -> Tensors:
+    return [tf.raw_ops.PreventGradient(input=each, message=HIGHER_DERIVATIVES) for each in gradients]
 
 
 def _filled(x: Tensor, value: float) -> Tensor:
@@ -70,9 +80,7 @@ class TensorFlowKernels(CheckpointedKernels):
                 else:
                     with tf.control_dependencies(grad_maps[:1]):
                         results = backward(*grad_maps, *residuals, *constants)
-                return [
-                    tf.raw_ops.PreventGradient(input=each, message=HIGHER_DERIVATIVES) for each in results
-                ]
+                return without_gradients(results)
 
             return outputs, backward_rule
 
@@ -101,7 +109,7 @@ class TensorFlowKernels(CheckpointedKernels):
             return x + tf.cast(tf.where(condition, np.nan, 0.0), x.dtype) if fatal else x
         if fatal:
             action = tf.raw_ops.Assert(condition=~condition, data=[message])
-        elif tf.compat.v1.get_default_graph().name in KERAS_STEPS:
+        elif may_call_python():
             action = tf.numpy_function(lambda true: report(message, False) if true else None, [condition], [])
         else:
             return x
@@ -140,17 +148,15 @@ class TensorFlowKernels(CheckpointedKernels):
         total, count = tf.distribute.get_replica_context().all_reduce("sum", [total, _positions(x)])
         return total / count
 
-    def batch_norm(
-        self, x: Tensor, scale: Tensor, shift: Tensor, finish: Callable[[Tensor], Tensor]
-    ) -> tuple[Tensor, Tensor, Tensor, Tensors]:
+    def batch_norm(self, x: Tensor, scale: Tensor, shift: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensors]:
         if _is_replicated():
-            return super().batch_norm(x, scale, shift, finish)
+            return super().batch_norm(x, scale, shift)
         if scale is None:
             scale, shift = _filled(x, 1), _filled(x, 0)
         y, mean, unbiased, *saved = tf.raw_ops.FusedBatchNormV3(
             x=x, scale=scale, offset=shift, mean=[], variance=[], epsilon=EPSILON
         )
-        return finish(y), mean, unbiased * (1 - 1 / _positions(x)), saved
+        return y, mean, unbiased * (1 - 1 / _positions(x)), saved
 
     def batch_norm_gradients(self, gradient: Tensor, x: Tensor, scale: Tensor, saved: Tensors) -> Tensors:
         if _is_replicated():
@@ -173,11 +179,6 @@ class TensorFlowKernels(CheckpointedKernels):
     def convolve(self, x: Tensor, kernel: Tensor, rate: Rate) -> Tensor:
         # Keras goes through space-to-batch, whose cost grows with the rate.
         return tf.nn.conv2d(x, kernel, strides=1, padding="SAME", dilations=list(rate))
-
-    def dense_relu(self, x: Tensor, matrix: Tensor, bias: Tensor) -> Tensor:
-        # In this form oneDNN fuses all three, and the kernel's gradient is a fast matrix product.
-        rows = tf.nn.relu(tf.nn.bias_add(im2col.rows(x) @ matrix, tf.cast(bias, x.dtype)))
-        return tf.reshape(rows, [*ops.shape(x)[:-1], matrix.shape[-1]])
 
     def convolve_gradients(self, gradient: Tensor, x: Tensor, kernel: Tensor, rate: Rate) -> Tensors:
         # oneDNN is slow for the gradient of a 1×1 kernel, and a hundred times so for one wider than the map.

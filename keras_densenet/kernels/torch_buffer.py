@@ -4,16 +4,17 @@ Keras holds every layer's output until the model returns, so separate tensors wo
 in the block's depth. Only the kernels see the views. Anyone else gets a copy, made when first needed.
 """
 
-import math
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 
+from keras_densenet.kernels.cpu import memory
 from keras_densenet.kernels.reference import Tensors
 from keras_densenet.utils.types import Tensor
 
-CACHE_LINE = 64
+# Unused channels. Rows a power of two apart would compete for the same cache sets.
+PADDING = 16
 _METADATA = ("shape", "ndim", "dtype", "device", "layout", "is_meta", "is_cpu", "is_cuda", "is_sparse")
 _GRAPH = ("requires_grad", "grad_fn", "grad")
 # These read no values. Gradients reach the view whether or not the copy is used, so autograd gets the view.
@@ -24,30 +25,37 @@ ON_THE_VIEW = {
 }
 
 
-def empty(like: Tensor, size: tuple[int, ...]) -> Tensor:
-    """NumPy asks the system for huge pages. torch does not, and pays for it in page faults."""
-    if not like.is_cpu:
-        return like.new_empty(size)
-    length = math.prod(size) * like.element_size()
-    memory = np.empty(length + CACHE_LINE, "uint8")
-    start = -memory.ctypes.data % CACHE_LINE
-    return torch.from_numpy(memory[start : start + length]).view(like.dtype).view(size)
+def _empty(like: Tensor, size: tuple[int, ...]) -> Tensor:
+    if like.is_cpu and like.dtype == torch.float32:
+        return torch.from_numpy(memory.empty(size))
+    return like.new_empty(size)
+
+
+def holds(x: Tensor) -> bool:
+    """Whether `x` is a view of a block's buffer."""
+    return x.ndim == 4 and hasattr(x.untyped_storage(), "filled")
+
+
+def write(x: Tensor, new: Tensor, room: int, copy: Callable[[Tensor, Tensor], object]) -> Tensor:
+    """The concatenation of `x` and `new`: in the buffer that `x` is a view of, if possible."""
+    used, added = x.shape[-1], new.shape[-1]
+    storage, size = x.untyped_storage(), (*x.shape[:-1], used + added + room + PADDING)
+    # Only one caller may append to a view: the mark says how far its buffer is filled.
+    if getattr(storage, "filled", None) == (size, x.stride(), used) and x.storage_offset() == 0:
+        buffer = x.new_empty(0).set_(storage, 0, size)
+    else:
+        buffer = _empty(x, size)
+        copy(x, buffer[..., :used])
+    copy(new, buffer[..., used : used + added])
+    buffer.untyped_storage().filled = (size, buffer.stride(), used + added)
+    return buffer[..., : used + added].data
 
 
 class _Append(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, new: Tensor, room: int) -> Tensor:
-        context.widths = used, added = x.shape[-1], new.shape[-1]
-        storage, size = x.untyped_storage(), (*x.shape[:-1], used + added + room)
-        # Only one caller may append to a view: the mark says how far its buffer is filled.
-        if getattr(storage, "filled", None) == (size, x.stride(), used) and x.storage_offset() == 0:
-            buffer = x.new_empty(0).set_(storage, 0, size)
-        else:
-            buffer = empty(x, size)
-            buffer[..., :used] = x
-        buffer[..., used : used + added] = new
-        buffer.untyped_storage().filled = (size, buffer.stride(), used + added)
-        return buffer[..., : used + added].data
+        context.widths = x.shape[-1], new.shape[-1]
+        return write(x, new, room, lambda source, target: target.copy_(source))
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensors:
@@ -85,8 +93,11 @@ def for_reading(x: Tensor) -> Tensor:
     return x.shared if x.private is None else x.private
 
 
-def append(x: Tensor, new: Tensor, room: int) -> Tensor:
-    shared = _Append.apply(for_reading(x), new, room)
-    result = shared.as_subclass(Concatenation)
-    result.shared = shared
+def guarded(view: Tensor) -> Concatenation:
+    result = view.as_subclass(Concatenation)
+    result.shared = view
     return result
+
+
+def append(x: Tensor, new: Tensor, room: int) -> Tensor:
+    return guarded(_Append.apply(for_reading(x), new, room))

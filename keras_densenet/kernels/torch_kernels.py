@@ -1,6 +1,5 @@
 """The torch kernels: ATen's fused operations, in channels-last memory and in place where that is safe."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,14 +10,12 @@ from torch.nn import functional
 
 from keras_densenet.errors import InputError
 from keras_densenet.kernels import torch_buffer
-from keras_densenet.kernels.recompute import Backward, CheckpointedKernels, Forward, images_per_chunk
-from keras_densenet.kernels.reference import EPSILON, HIGHER_DERIVATIVES, PostOp, Rate, Tensors
+from keras_densenet.kernels.recompute import CONCATENATIONS, Backward, CheckpointedKernels, Forward
+from keras_densenet.kernels.reference import HIGHER_DERIVATIVES, Outputs, Rate, Tensors
+from keras_densenet.kernels.steps import EPSILON, Steps
 from keras_densenet.utils.types import Tensor
 
 aten = torch.ops.aten
-
-# Up to so many positions, rearranging a 1×1 kernel for the convolution costs more than it gains.
-MAX_MATMUL_POSITIONS = 256
 
 
 def _to_nchw(x: Tensor) -> Tensor:
@@ -100,35 +97,11 @@ class TorchKernels(CheckpointedKernels):
     def report_if(self, condition: Tensor, message: str, x: Tensor, fatal: bool) -> Tensor:
         return x if x.is_meta or _is_traced() else super().report_if(condition, message, x, fatal)
 
-    def activate(self, x: Tensor, scale: Tensor, shift: Tensor, post_op: PostOp) -> Tensor:
-        return super().activate(torch_buffer.for_reading(x), scale, shift, post_op)
-
-    def activate_in_training(
-        self, x: Tensor, scale: Tensor, shift: Tensor, post_op: PostOp, last: bool
-    ) -> Tensors:
-        return super().activate_in_training(torch_buffer.for_reading(x), scale, shift, post_op, last)
-
-    def standardize_activate(
-        self, x: Tensor, scale: Tensor, shift: Tensor, post_op: PostOp
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        return super().standardize_activate(torch_buffer.for_reading(x), scale, shift, post_op)
-
-    def in_chunks(
-        self, function: Callable[..., Tensors], maps: Tensors, like: Tensor, channels: int
-    ) -> Tensors:
-        batch, size = len(like), images_per_chunk(like, channels)
-        if size == batch or not like.is_cpu:
-            return function(*maps)
-        for start in range(0, batch, size):
-            result, *sums = function(*(x if x is None else x[start : start + size] for x in maps))
-            if start == 0:
-                whole, totals = torch_buffer.empty(result, (batch, *result.shape[1:])), [0.0] * len(sums)
-            whole[start : start + size] = result
-            totals = [total + each.float() for total, each in zip(totals, sums, strict=True)]
-        return whole, *totals
+    def run(self, x: Tensor, steps: Steps, training: bool, last: bool = True) -> Outputs:
+        return super().run(torch_buffer.for_reading(x), steps, training, last)
 
     def append(self, x: Tensor, new: Tensor, room: int) -> Tensor:
-        self.concat_tracker.take(x)  # A view costs nothing to keep, so each layer keeps its own input.
+        CONCATENATIONS.take(x)  # A view costs nothing to keep, so each layer keeps its own input.
         return torch_buffer.append(x, new, room)
 
     def normalize(
@@ -180,8 +153,6 @@ class TorchKernels(CheckpointedKernels):
         return aten.threshold_backward(gradient, active, 0, grad_input=gradient)
 
     def convolve(self, x: Tensor, kernel: Tensor, rate: Rate) -> Tensor:
-        if kernel.shape[:2] == (1, 1) and math.prod(x.shape[:-1]) <= MAX_MATMUL_POSITIONS:
-            return x @ kernel[0, 0]
         return _to_nhwc(
             torch.conv2d(_to_nchw(x), kernel.permute(3, 2, 0, 1), None, 1, _padding(kernel, rate), rate)
         )

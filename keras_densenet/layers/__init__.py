@@ -1,5 +1,6 @@
 """The custom layers. Their registered names, configurations and weight order are stored data."""
 
+from keras_densenet.layers.convolution import Conv2D
 from keras_densenet.layers.dense import DenseLayer, Transition
 from keras_densenet.layers.fused import FusedDenseLayer
 from keras_densenet.layers.inputs import AppendCoordinates, CheckedRescaling, ImagenetScaling
@@ -17,6 +18,7 @@ __all__ = [
     "Activate",
     "AppendCoordinates",
     "CheckedRescaling",
+    "Conv2D",
     "DenseLayer",
     "FeaturesPerQuestion",
     "FusedDenseLayer",

@@ -4,26 +4,11 @@ from typing import Any
 
 import keras
 
-from keras_densenet.kernels import select_kernels
-from keras_densenet.kernels.reference import PostOp
+from keras_densenet.kernels import REFERENCE, select_kernels
+from keras_densenet.kernels.steps import Step
 from keras_densenet.layers.common import he_uniform, register, sublayer_options
-from keras_densenet.layers.normalization import Activate, Standardize
+from keras_densenet.layers.normalization import Activate, Standardize, run_steps, update_statistics
 from keras_densenet.utils.types import Shape, Tensor
-
-# No feature map is this wide, so every larger rate computes the same, and kernels count in 32 bits.
-MAX_RATE = 2**15
-
-
-def trim_kernel(kernel: Tensor, rate: int, map_size: Shape) -> tuple[Tensor, tuple[int, int]]:
-    """Drop the rows or columns of a dilated kernel that only see padding. Also returns each axis's rate."""
-    kept, rates = [], []
-    for axis, size in enumerate(map_size):
-        centre_only = kernel.shape[axis] == 3 and isinstance(size, int) and rate >= size
-        kept.append(slice(1, 2) if centre_only else slice(None))
-        rates.append(1 if centre_only else min(rate, MAX_RATE))
-    if kept != [slice(None)] * 2:
-        kernel = kernel[kept[0], kept[1]]
-    return kernel, (rates[0], rates[1])
 
 
 class Composite(Activate):
@@ -59,14 +44,14 @@ class Composite(Activate):
         self.standardize.build((*input_shape[:-1], self.filters))
         self.restore_frozen_parts()
 
-    def convolution(self, x: Tensor) -> PostOp:
-        kernel, rate = trim_kernel(self.kernel.value, self.dilation_rate, tuple(x.shape[1:3]))
-        return PostOp("convolve", (kernel,), (rate,))
-
-    def drop(self, x: Tensor, training: bool) -> Tensor:
-        if training and self.dropout:
-            return select_kernels(x, self).dropout(x, self.dropout, self.seed_generator)
-        return x
+    def convolved(self, step: Step, training: bool) -> Step:
+        """`step`, with this layer's convolution and dropout."""
+        step = step._replace(operation="convolve", kernel=self.kernel.value, rate=self.dilation_rate)
+        return (
+            step._replace(dropout=self.dropout, seed=self.seed_generator)
+            if training and self.dropout
+            else step
+        )
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"filters": self.filters, "dropout": self.dropout, "l2": self.l2}
@@ -108,20 +93,21 @@ class DenseLayer(Composite):
         inner = self.bottleneck.parts() if self.bottleneck_filters else {}
         return {f"bottleneck.{name}": part for name, part in inner.items()} | super().parts()
 
+    def composites(self) -> list[Composite]:
+        return [self.bottleneck, self] if self.bottleneck_filters else [self]
+
+    def steps(self, training: bool) -> list[Step]:
+        """Each composite function's standardisation starts the step after its convolution."""
+        steps = [Step()]
+        for composite in self.composites():
+            steps[-1] = composite.convolved(composite.activated(steps[-1]), training)
+            steps.append(composite.standardize.step(training))
+        return steps
+
     def call(self, x: Tensor, training: bool = False) -> Tensor:
-        return self.append(*self.convolve(x, training), training)
-
-    def convolve(self, x: Tensor, training: bool) -> tuple[Tensor, Tensor]:
-        """Returns the input to append to, and the new feature maps."""
-        first = self.bottleneck if self.bottleneck_filters else self
-        y, x = first.activate(x, first.convolution(x), training, last=False)
-        if self.bottleneck_filters:
-            y = first.drop(y, training)
-            y = first.standardize.with_activation(y, self, self.convolution(y), training)
-        return x, self.drop(y, training)
-
-    def append(self, x: Tensor, new: Tensor, training: bool) -> Tensor:
-        return select_kernels(x, self).append(x, self.standardize.call(new, training), self.room)
+        y, statistics = select_kernels(x, self, training).extend(x, self.steps(training), training, self.room)
+        update_statistics([composite.standardize for composite in self.composites()], statistics)
+        return y
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:-1], input_shape[-1] + self.filters)
@@ -143,24 +129,22 @@ class Transition(Composite):
         self.relu = relu
         self.blur_rate = blur_rate
 
-    def call(self, x: Tensor, training: bool = False) -> Tensor:
-        return self.standardize.call(self.compress(x, training), training)
+    def steps(self, training: bool) -> list[Step]:
+        """Up to the standardisation, and without the pooling that has stride 1."""
+        activation = self.activated(Step())._replace(relu=self.relu)
+        if self.blur_rate:
+            return [self.convolved(activation, training)]
+        if training and self.dropout:
+            return [self.convolved(activation, training), Step("average_pool")]
+        # Both operations are linear, so pooling first gives the same for a quarter of the products.
+        return [activation._replace(operation="average_pool"), self.convolved(Step(), training)]
 
     def compress(self, x: Tensor, training: bool) -> Tensor:
-        kernels = select_kernels(x, self)
+        y = run_steps(self, x, self.steps(training), [], training)
+        return REFERENCE.average_pool_unstrided(y, self.blur_rate) if self.blur_rate else y
 
-        def activated(post_op: PostOp) -> Tensor:
-            if self.relu:
-                return self.activate(x, post_op, training)[0]
-            return kernels.apply(post_op, kernels.scale_shift(x, self.scale.value, self.shift.value))
-
-        if not (self.blur_rate or (training and self.dropout)):
-            # Both operations are linear, so pooling first gives the same for a quarter of the products.
-            return kernels.apply(self.convolution(x), activated(PostOp("average_pool")))
-        y = self.drop(activated(self.convolution(x)), training)
-        return (
-            kernels.average_pool_unstrided(y, self.blur_rate) if self.blur_rate else kernels.average_pool(y)
-        )
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        return self.standardize.call(self.compress(x, training), training)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         stride = 1 if self.blur_rate else 2

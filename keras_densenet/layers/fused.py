@@ -4,23 +4,26 @@ from functools import partial
 from typing import Any
 
 import keras
-from keras import ops
 
 from keras_densenet.kernels import select_kernels
-from keras_densenet.kernels.reference import PostOp
+from keras_densenet.kernels.steps import EPSILON, Step
 from keras_densenet.layers.common import PartlyFrozen, register, sublayer_options
-from keras_densenet.layers.normalization import update_moving_average
+from keras_densenet.layers.normalization import update_statistics
 from keras_densenet.utils.types import Shape, Tensor
 
 KERAS_EPSILON = 1.001e-5
 GROWTH_RATE = 32
 
 
-def _as_scale_and_shift(norm: keras.Layer) -> tuple[Tensor, Tensor]:
-    """A batch normalisation with its moving statistics."""
-    scale = norm.gamma.value * ops.rsqrt(norm.moving_variance.value + norm.epsilon)
-    negated_mean = -norm.moving_mean.value  # A copy, since a training call updates the mean in place.
-    return scale, norm.beta.value + negated_mean * scale
+def _step(norm: keras.Layer, conv: keras.Layer, training: bool) -> Step:
+    step = Step(
+        "convolve", scale=norm.gamma.value, shift=norm.beta.value, relu=True, kernel=conv.kernel.value
+    )
+    if training and norm.trainable:
+        return step._replace(batch_statistics=True)
+    return step._replace(
+        mean=norm.moving_mean.value, variance=norm.moving_variance.value + (norm.epsilon - EPSILON)
+    )
 
 
 @register
@@ -57,24 +60,12 @@ class FusedDenseLayer(PartlyFrozen):
             part.build(shape)
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
-        kernels = select_kernels(x, self)
-        if training and self.trainable:
-            y = self._composite(self._composite(x, self.norm1, self.conv1), self.norm2, self.conv2)
-        else:  # With fixed statistics, the second normalisation folds into the first convolution.
-            scale, shift = _as_scale_and_shift(self.norm2)
-            matrix = ops.cast(self.conv1.kernel.value[0, 0], scale.dtype) * scale
-            bottleneck = PostOp("dense_relu", (ops.cast(matrix, self.compute_dtype), shift))
-            y = kernels.activate(x, *_as_scale_and_shift(self.norm1), bottleneck)
-            y = kernels.convolve(y, self.conv2.kernel.value, (1, 1))
-        return kernels.append(x, y, self.room)
-
-    def _composite(self, x: Tensor, norm: keras.Layer, conv: keras.Layer) -> Tensor:
-        kernels, post_op = select_kernels(x, self), PostOp("convolve", (conv.kernel.value,), ((1, 1),))
-        if not norm.trainable:
-            return kernels.activate_in_training(x, *_as_scale_and_shift(norm), post_op, last=True)[0]
-        y, mean, variance = kernels.standardize_activate(x, norm.gamma.value, norm.beta.value, post_op)
-        update_moving_average(norm.moving_mean, mean, norm.momentum)
-        update_moving_average(norm.moving_variance, variance, norm.momentum)
+        training = (
+            training and self.trainable
+        )  # Frozen, it is plain inference, with derivatives of any order.
+        steps = [_step(self.norm1, self.conv1, training), _step(self.norm2, self.conv2, training)]
+        y, statistics = select_kernels(x, self, training).extend(x, steps, training, self.room)
+        update_statistics([self.norm1, self.norm2], statistics)
         return y
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

@@ -10,43 +10,51 @@ import keras
 from keras import ops
 
 from keras_densenet.kernels import select_kernels
-from keras_densenet.kernels.reference import PostOp
+from keras_densenet.kernels.reference import Tensors
+from keras_densenet.kernels.steps import Step, Steps
 from keras_densenet.layers.common import PartlyFrozen, channel_weight, register, sublayer_options
 from keras_densenet.utils.types import Shape, Tensor
 
 MOMENTUM = 0.9
 
 
-def update_moving_average(moving: keras.Variable, batch: Tensor, momentum: float) -> None:
-    moving.assign(moving.value * momentum + ops.cast(ops.stop_gradient(batch), moving.dtype) * (1 - momentum))
+def update_statistics(norms: Sequence[keras.Layer], statistics: Tensors) -> None:
+    """Move the moving averages of those `norms` that are not frozen towards a batch's mean and variance."""
+    batch = iter(statistics)
+    for norm in norms:
+        if statistics and norm.trainable:
+            for moving in (norm.moving_mean, norm.moving_variance):
+                value = ops.cast(ops.stop_gradient(next(batch)), moving.dtype)
+                moving.assign(moving.value * norm.momentum + value * (1 - norm.momentum))
+
+
+def run_steps(
+    layer: keras.Layer, x: Tensor, steps: Steps, norms: Sequence[keras.Layer], training: bool
+) -> Tensor:
+    """Apply a layer's steps, and update the `norms` that they normalise by."""
+    y, statistics, _ = select_kernels(x, layer, training).run(x, steps, training)
+    update_statistics(norms, statistics)
+    return y
 
 
 @register
 class Standardize(keras.Layer):
     """Batch normalisation without scale or shift. Frozen, it uses its moving statistics."""
 
+    momentum = MOMENTUM
+
     def build(self, input_shape: Shape) -> None:
         channels = input_shape[-1]
         self.moving_mean = channel_weight(self, "moving_mean", channels, 0, trainable=False)
         self.moving_variance = channel_weight(self, "moving_variance", channels, 1, trainable=False)
 
+    def step(self, training: bool) -> Step:
+        if training and self.trainable:
+            return Step(batch_statistics=True)
+        return Step(mean=self.moving_mean.value, variance=self.moving_variance.value)
+
     def call(self, x: Tensor, training: bool = False) -> Tensor:
-        if training and self.trainable:
-            return self._update_statistics(*select_kernels(x, self).standardize(x))
-        return select_kernels(x, self).normalize(x, self.moving_mean.value, self.moving_variance.value)
-
-    def with_activation(self, x: Tensor, consumer: "Activate", post_op: PostOp, training: bool) -> Tensor:
-        """Standardise, then apply `consumer`, fused. For a feature map with a single consumer."""
-        affine = consumer.scale.value, consumer.shift.value
-        if training and self.trainable:
-            return self._update_statistics(*select_kernels(x, self).standardize_activate(x, *affine, post_op))
-        x = select_kernels(x, self).normalize(x, self.moving_mean.value, self.moving_variance.value, *affine)
-        return select_kernels(x, self).apply(post_op, select_kernels(x, self).relu(x))
-
-    def _update_statistics(self, result: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
-        for moving, batch in ((self.moving_mean, mean), (self.moving_variance, variance)):
-            update_moving_average(moving, batch, MOMENTUM)
-        return result
+        return run_steps(self, x, [self.step(training)], [self], training)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
@@ -65,16 +73,12 @@ class Activate(PartlyFrozen):
         names = ("scale", "shift", "kernel", "standardize")
         return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
-    def call(self, x: Tensor, training: bool = False) -> Tensor:
-        return self.activate(x, PostOp("identity"), training)[0]
+    def activated(self, step: Step) -> Step:
+        """`step`, with this layer's scale, shift and ReLU."""
+        return step._replace(scale=self.scale.value, shift=self.shift.value, relu=True)
 
-    def activate(self, x: Tensor, post_op: PostOp, training: bool, last: bool = True) -> Sequence[Tensor]:
-        """Returns the result of `post_op`, and the `x` to append to unless this is its `last` consumer."""
-        if training:
-            return select_kernels(x, self).activate_in_training(
-                x, self.scale.value, self.shift.value, post_op, last
-            )
-        return select_kernels(x, self).activate(x, self.scale.value, self.shift.value, post_op), x
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        return run_steps(self, x, [self.activated(Step())], [], training)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
@@ -94,9 +98,8 @@ class NormalizeActivate(Activate):
         self.standardize.build(input_shape)
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
-        return self.standardize.with_activation(
-            x, self, PostOp("max_pool" if self.max_pool else "identity"), training
-        )
+        step = self.standardize.step(training)._replace(operation="max_pool" if self.max_pool else "identity")
+        return run_steps(self, x, [self.activated(step)], [self.standardize], training)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         batch, *size, channels = input_shape

@@ -12,7 +12,7 @@ import h5py
 import keras
 import numpy as np
 
-from keras_densenet.kernels.reference import EPSILON
+from keras_densenet.kernels.steps import EPSILON
 from keras_densenet.models.timm_checkpoints import NORM_PARTS
 
 Arrays: TypeAlias = dict[str, np.ndarray]

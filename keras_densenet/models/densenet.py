@@ -7,8 +7,10 @@ from typing import Any
 import keras
 
 from keras_densenet.errors import InputError, check_choice, check_integer, check_number
+from keras_densenet.kernels.reference import MAX_RATE
 from keras_densenet.layers import (
     Activate,
+    Conv2D,
     DenseLayer,
     ImagenetScaling,
     LabelledDense,
@@ -18,7 +20,6 @@ from keras_densenet.layers import (
 )
 from keras_densenet.layers import walkthrough as walkthrough_layers
 from keras_densenet.layers.common import full_precision
-from keras_densenet.layers.dense import MAX_RATE
 from keras_densenet.models.pretrained import Weights, open_weights
 from keras_densenet.utils.types import PathLike, Tensor
 
@@ -113,7 +114,7 @@ def conv(
     if stride > 1 and not all(side and side % 2 for side in x.shape[1:3]):
         # On an even side, "same" pads unevenly, and the published weights expect otherwise.
         x, padding = keras.layers.ZeroPadding2D(size // 2, name=f"{name}_pad")(x), "valid"
-    return keras.layers.Conv2D(
+    return Conv2D(
         filters,
         size,
         stride,

@@ -3,7 +3,7 @@
 import keras
 import numpy as np
 
-from keras_densenet.kernels.reference import EPSILON
+from keras_densenet.kernels.steps import EPSILON
 from keras_densenet.layers import Activate, DenseLayer, Standardize, Transition
 
 NORM_PARTS = ("weight", "bias", "running_mean", "running_var")

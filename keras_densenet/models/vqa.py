@@ -6,7 +6,7 @@ import keras
 from keras import layers
 
 from keras_densenet.errors import InputError, check_choice, check_integer
-from keras_densenet.kernels.reference import EPSILON
+from keras_densenet.kernels.steps import EPSILON
 from keras_densenet.layers import (
     AppendCoordinates,
     FeaturesPerQuestion,

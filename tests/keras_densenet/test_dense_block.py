@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import keras_densenet as kd
+from keras_densenet.kernels.reference import trim_kernel
 from keras_densenet.layers import DenseLayer
-from keras_densenet.layers.dense import trim_kernel
 from tests.helpers import as_numpy, pixels
 from tests.keras_densenet.plain_densenet import plain_copy
 

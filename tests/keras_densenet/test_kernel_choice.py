@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import keras_densenet as kd
-from keras_densenet.kernels import BACKEND_KERNELS, select_kernels
+from keras_densenet.kernels import BACKEND_KERNELS, REFERENCE, select_kernels
 from keras_densenet.utils.processes import child_process
 from tests.helpers import ROOT, as_numpy, disturb, pixels, run_python, wait_for
 from tests.keras_densenet.plain_densenet import plain_copy
@@ -75,7 +75,7 @@ def test_a_second_derivative_is_right_or_names_the_reference_kernels(model):
 
 def test_the_environment_and_the_context_choose_the_reference(model, monkeypatch):
     def is_fast():
-        return select_kernels(keras.ops.ones((1, 1, 1, 1)), model) is BACKEND_KERNELS
+        return select_kernels(keras.ops.ones((1, 1, 1, 1)), model, training=True) is not REFERENCE
 
     with kd.reference_kernels():
         assert not is_fast()
@@ -226,7 +226,7 @@ def test_torchs_own_modes_work_as_with_stock_layers(model):
 def test_a_device_other_than_the_cpu_and_cuda_gets_the_reference(model):
     import torch
 
-    assert select_kernels(torch.ones(1, device="meta"), model) is not BACKEND_KERNELS
+    assert select_kernels(torch.ones(1, device="meta"), model, training=True) is REFERENCE
 
 
 @pytest.mark.once

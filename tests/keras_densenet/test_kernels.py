@@ -6,7 +6,7 @@ from keras import ops
 from keras.random import SeedGenerator
 from numpy.testing import assert_allclose
 
-from keras_densenet.kernels import BACKEND_KERNELS, recompute
+from keras_densenet.kernels import BACKEND_KERNELS
 from keras_densenet.kernels.reference import Kernels, PostOp
 from tests.helpers import as_numpy, gradients
 
@@ -44,8 +44,7 @@ def standardize_then_infer(using, x, scale, shift, post_op):
 
 @pytest.mark.parametrize("kernel", [two_dense_layers, standardize_activate, standardize_then_infer])
 @pytest.mark.parametrize(("name", "size", "rate"), STEPS)
-def test_outputs_and_gradients_equal_the_reference_form(monkeypatch, kernel, name, size, rate):
-    monkeypatch.setattr(recompute, "CHUNK_ELEMENTS", np.prod(SHAPE[1:]))  # One image a slice.
+def test_outputs_and_gradients_equal_the_reference_form(kernel, name, size, rate):
     random = np.random.default_rng(0)
     # Whole numbers make ties for the pooling; one scale is zero and some are negative.
     arrays = [random.integers(-2, 5, SHAPE), [1.1, -0.7, 0, 0.4, 2.3, -1.3], random.normal(size=6) + 0.5]
