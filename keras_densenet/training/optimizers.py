@@ -22,7 +22,13 @@ class ConvolutionMuon(SelectiveMuon):
         return len(variable.shape) == 4 and not any(name in variable.path for name in self.exclude_layers)
 
     def zeropower_via_newtonschulz5(self, x: Tensor, steps: int) -> Tensor:
-        matrix = super().zeropower_via_newtonschulz5(ops.reshape(x, (-1, x.shape[-1])), steps)
+        # Keras's iteration, arranged for a tall matrix: it needs no transposed copy, and few passes over it.
+        matrix = ops.reshape(x, (-1, x.shape[-1]))
+        matrix = matrix / (ops.sqrt(ops.sum(ops.square(matrix))) + 1e-7)
+        diagonal = self.muon_a * ops.eye(x.shape[-1], dtype=matrix.dtype)
+        for _ in range(steps):
+            gram = ops.matmul(ops.transpose(matrix), matrix)
+            matrix = ops.matmul(matrix, diagonal + self.muon_b * gram + self.muon_c * ops.matmul(gram, gram))
         return ops.reshape(matrix, x.shape)
 
     def lr_adjust(self, x: Tensor) -> Tensor:
