@@ -44,7 +44,8 @@ def run_trial(
     if not (own / "result.json").exists():
         write_json(own / "values.json", values)
         began, log = time.monotonic(), own / "log.txt"
-        environment = {"KERAS_BACKEND": keras.backend.backend()}
+        sleeping = os.environ.get("OMP_WAIT_POLICY", "PASSIVE")  # torch's idle threads would spin.
+        environment = {"KERAS_BACKEND": keras.backend.backend(), "OMP_WAIT_POLICY": sleeping}
         with child_process("tuning.trial", (folder, trial_id), log, environment) as process:
             while process.poll() is None:
                 if not is_ours():
