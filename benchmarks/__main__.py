@@ -14,16 +14,30 @@ from benchmarks.comparisons import SECTIONS, Comparison
 from benchmarks.measure import Case
 
 BACKENDS = ("tensorflow", "jax", "torch")
+# Page faults are otherwise a third of torchvision's time.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
+AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+}
 
 
 @cache
 def run(case: Case, torchvision_python: str) -> dict[str, Any]:
-    outside = case.library == "torchvision"
-    python, module = (torchvision_python, "torchvision_case") if outside else (sys.executable, "keras_case")
+    python, module, environment = sys.executable, "keras_case", {"KERAS_BACKEND": case.backend}
+    if case.library == "torchvision":
+        python, module, environment = torchvision_python, "torchvision_case", KEEP_FREED_MEMORY
+    elif case.task == "command":
+        module = "command_case"
     command = [python, "-m", f"benchmarks.{module}", json.dumps(asdict(case))]
-    done = subprocess.run(
-        command, env=os.environ | {"KERAS_BACKEND": case.backend}, capture_output=True, text=True
-    )
+    environment = os.environ | environment | (AVX2 if case.avx2 else {})
+    with subprocess.Popen([sys.executable, "-c", "while True: pass" if case.busy else ""]) as neighbour:
+        try:
+            done = subprocess.run(command, env=environment, capture_output=True, text=True)
+        finally:
+            neighbour.kill()
     if done.returncode:
         sys.exit(f"{case} failed:\n{done.stderr[-2000:]}")
     return json.loads(done.stdout.splitlines()[-1])
@@ -37,7 +51,8 @@ def figure(case: Case, measure: str, torchvision_python: str) -> tuple[float, st
         median = statistics.median(times)
         return median, f"{median:.1f} ms ({min(times):.1f}–{max(times):.1f})"
     if measure == "start":
-        return result["start_seconds"], f"{result['start_seconds']:.1f} s"
+        accuracy = f", {result['relational']:.2%} relational" if "relational" in result else ""
+        return result["start_seconds"], f"{result['start_seconds']:.1f} s{accuracy}"
     if measure == "peak":
         return result["peak_bytes"], f"{result['peak_bytes'] / 1e9:.2f} GB"
     doubled = run(replace(case, batch=2 * case.batch, steps=0), torchvision_python)
@@ -49,7 +64,8 @@ def row(comparison: Comparison, torchvision_python: str) -> str:
     ours, shown = figure(comparison.ours, comparison.measure, torchvision_python)
     cells = [comparison.label, comparison.ours.backend, shown, "", ""]
     if comparison.peer:
-        peer, shown = figure(comparison.peer, comparison.measure, torchvision_python)
+        peers = filter(None, (comparison.peer, comparison.other_peer))
+        peer, shown = min(figure(each, comparison.measure, torchvision_python) for each in peers)
         cells[3:] = shown, f"{peer / ours:.2f}"
     return f"| {' | '.join(cells)} |"
 

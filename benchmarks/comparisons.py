@@ -12,6 +12,7 @@ class Comparison(NamedTuple):
     measure: str  # "step", "start", "peak" or "growth"
     ours: Case
     peer: Case | None
+    other_peer: Case | None = None  # The better of the two counts.
 
 
 def against_stock(label: str, ours: Case, measure: str = "step") -> Comparison:
@@ -33,13 +34,16 @@ def applications(backend: str) -> Iterator[Comparison]:
 
 
 def torchvision(backend: str) -> Iterator[Comparison]:
-    # bfloat16 is emulated on JAX's CPU, and the ONNX file is the same from every backend.
-    for precision in ("float32",) if backend == "jax" else ("float32", "mixed_bfloat16"):
-        peer = Case("torchvision", precision=precision)
-        yield Comparison(
-            f"training step, {precision}", "step", Case("ours", backend, precision=precision), peer
-        )
-    if backend == "tensorflow":
+    ours, peer = Case("ours", backend), Case("torchvision")
+    yield Comparison("training step", "step", ours, peer, replace(peer, compiled=True))
+    if backend == "torch":
+        for label, change in (
+            ("both held to AVX2", {"avx2": True}),
+            ("beside a busy process", {"busy": True}),
+            ("both in mixed_bfloat16", {"precision": "mixed_bfloat16"}),
+        ):
+            yield Comparison(label, "step", replace(ours, **change), replace(peer, **change))
+    if backend == "tensorflow":  # The ONNX file is the same from every backend.
         case = Case("ours", backend, "onnx", batch=1, steps=30)
         yield Comparison("ONNX Runtime, batch 1", "step", case, replace(case, library="torchvision"))
 
@@ -49,6 +53,7 @@ def prediction(backend: str) -> Iterator[Comparison]:
         yield against_stock(
             f"predict, batch {batch}", Case("ours", backend, "predict", batch=batch, steps=steps)
         )
+    yield against_stock("classify, 32 JPEG files", Case("ours", backend, "classify", batch=32, steps=3))
 
 
 def vqa(backend: str) -> Iterator[Comparison]:
@@ -57,12 +62,13 @@ def vqa(backend: str) -> Iterator[Comparison]:
     yield Comparison(
         "the paper's model; the peer is itself, undilated", "step", paper, replace(paper, dilation_base=1)
     )
-    quick = replace(paper, model="quick", batch=16, steps=60)
-    yield Comparison("`quick`; the peer is itself, undilated", "step", quick, replace(quick, dilation_base=1))
+    command = Case("ours", backend, "command", "quick")
+    label = "`keras-densenet train`, start to end; the peer is release 0.1.0"
+    yield Comparison(label, "start", command, replace(command, library="released"))
 
 
 def variants(backend: str) -> Iterator[Comparison]:
-    case = Case("ours", backend, steps=3)
+    case = Case("ours", backend, steps=4)
     yield against_stock("DenseNet-169, 160 px, batch 8", replace(case, model="169", size=160, batch=8))
     yield against_stock("BC-100-12, 32 px, batch 64", replace(case, model="bc100", size=32, batch=64))
     yield against_stock("320 px, batch 2", replace(case, size=320, batch=2))
@@ -71,7 +77,7 @@ def variants(backend: str) -> Iterator[Comparison]:
 
 
 def depth(backend: str) -> Iterator[Comparison]:
-    for layers in (12, 24, 48, 96):
+    for layers in (12, 48):
         case = Case("ours", backend, model=f"block{layers}", size=32, batch=24, steps=0)
         yield Comparison(f"memory an image, {layers} layers", "growth", case, None)
 

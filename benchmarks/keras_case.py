@@ -1,17 +1,20 @@
-"""Measures one Keras model, through `fit`, `predict` or its ONNX export."""
+"""Measures one Keras model, through `fit`, `predict`, `classify` or its ONNX export."""
 
 import sys
 import tempfile
 import time
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+from PIL import Image
 
 import keras_densenet as kd
 from benchmarks.keras_models import build
-from benchmarks.measure import Case, read_case, report, time_onnx
+from benchmarks.measure import Case, read_case, report, time_calls, time_onnx
 
 
 def random_batch(case: Case) -> tuple[Any, np.ndarray]:
@@ -58,6 +61,22 @@ def time_predict(model: keras.Model, case: Case) -> list[float]:
     return ends
 
 
+def time_classify(model: keras.Model, case: Case) -> list[float]:
+    """From JPEG files to labels. The peer does what Keras's documentation shows."""
+    with tempfile.TemporaryDirectory() as scratch:
+        paths = [Path(scratch, f"{index}.jpg") for index in range(case.batch)]
+        for path, image in zip(paths, random_batch(replace(case, size=24))[0], strict=True):
+            Image.fromarray(image.astype("uint8")).resize((500, 375)).save(path)
+
+        def stock() -> object:
+            images = [keras.utils.load_img(path, target_size=(case.size, case.size)) for path in paths]
+            batch = np.stack([keras.utils.img_to_array(image) for image in images])
+            return model.predict(keras.applications.densenet.preprocess_input(batch), verbose=0).argsort()
+
+        ours = partial(kd.classify, model, paths)
+        return time_calls((lambda: list(ours())) if case.library == "ours" else stock, 2 + case.steps)
+
+
 def device_peak() -> int:
     """Peak bytes on a GPU, or 0 without one."""
     backend = sys.modules[keras.backend.backend()]
@@ -80,6 +99,8 @@ def main(case: Case) -> None:
         ends = time_fit(model, case)
     elif case.task == "predict":
         ends = time_predict(model, case)
+    elif case.task == "classify":
+        ends = time_classify(model, case)
     else:
         with tempfile.TemporaryDirectory() as scratch:
             kd.export(model, Path(scratch, "model.onnx"), "onnx")

@@ -14,9 +14,11 @@ from pathlib import Path
 class Case:
     """One process's work."""
 
-    library: str  # "ours", "drop-in", "stock" (keras.applications, or stock layers) or "torchvision"
+    library: (
+        str  # "ours", "drop-in", "stock" (keras.applications, or stock layers) "torchvision" or "released"
+    )
     backend: str = "torch"
-    task: str = "train"  # or "predict" or "onnx"
+    task: str = "train"  # or "predict", "classify", "onnx" or "command"
     model: str = "121"  # or "169", "bc100", "paper", "quick", or "block" and a depth, as in "block24"
     size: int = 224
     batch: int = 16
@@ -24,7 +26,10 @@ class Case:
     dropout: float = 0.0
     dilation_base: int = 1
     frozen: bool = False
-    steps: int = 4
+    steps: int = 6
+    compiled: bool = False  # For torchvision.
+    avx2: bool = False  # Holds the engine and oneDNN to AVX2.
+    busy: bool = False  # Another process takes a core.
 
 
 def read_case() -> Case:

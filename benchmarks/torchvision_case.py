@@ -26,11 +26,12 @@ def main(case: Case) -> None:
     model, images = (each.to(device, memory_format=torch.channels_last) for each in (model, images))
     labels = torch.randint(10, (case.batch,), device=device)
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    forward = torch.compile(model) if case.compiled else model
 
     def step() -> float:
         optimizer.zero_grad()
         with torch.autocast(device, torch.bfloat16, enabled=case.precision == "mixed_bfloat16"):
-            loss = torch.nn.functional.cross_entropy(model(images), labels)
+            loss = torch.nn.functional.cross_entropy(forward(images), labels)
         loss.backward()
         optimizer.step()
         return loss.item()

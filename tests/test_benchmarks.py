@@ -1,6 +1,7 @@
 """The benchmarks run, at sizes too small to time."""
 
 import json
+import re
 import sys
 from dataclasses import replace
 
@@ -15,9 +16,11 @@ pytestmark = pytest.mark.slow
 TINY = Case("ours", keras.backend.backend(), model="block2", size=16, batch=2, steps=2)
 
 
-@pytest.mark.parametrize("task", ["train", "predict"])
+@pytest.mark.parametrize("task", ["train", "predict", "classify"])
 def test_a_comparison_prints_both_sides_and_their_ratio(task):
-    cells = row(against_stock("tiny", replace(TINY, task=task)), sys.executable).strip("| ").split(" | ")
+    cells = (
+        row(against_stock("tiny", replace(TINY, task=task, size=32)), sys.executable).strip("| ").split(" | ")
+    )
     assert cells[:2] == ["tiny", TINY.backend] and " ms (" in cells[2] and " ms (" in cells[3]
     assert float(cells[4]) > 0
 
@@ -32,7 +35,7 @@ def test_every_case_names_a_model_that_builds_and_takes_its_batch():
         case
         for each in comparisons
         for case in (each.ours, each.peer)
-        if case and case.library != "torchvision"
+        if case and case.library not in ("torchvision", "released")
     ]
     for case in {(case.library, case.model, case.dropout): case for case in cases}.values():
         inputs = random_batch(replace(case, batch=1))[0]
@@ -49,3 +52,12 @@ def test_the_onnx_and_pipeline_benchmarks_run(monkeypatch, capsys):
     monkeypatch.setitem(pipeline.SPLIT_SIZES, "train", 8)
     pipeline.main()
     assert capsys.readouterr().out.splitlines()[-1].split()[:2] == ["320", "images"]
+
+
+@pytest.mark.once(on="torch")
+def test_the_kernels_shares_of_the_peak_are_printed(capsys):
+    from benchmarks import kernel_shares
+
+    kernel_shares.main(TINY)
+    shares = re.findall(r"`(\w+\.\w+)` \| [\d.]+ \| \d+%", capsys.readouterr().out)
+    assert {"direct.forward", "spatial.backward", "strided.kernel_gradient"} <= set(shares)
