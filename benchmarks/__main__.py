@@ -1,73 +1,51 @@
-"""Runs each case in a fresh process, ours and its peer in turn, and prints Markdown tables."""
+"""Runs the comparisons, and prints Markdown tables."""
 
 import argparse
-import json
-import os
 import statistics
-import subprocess
 import sys
-from dataclasses import asdict, replace
-from functools import cache
-from typing import Any
+from dataclasses import replace
 
 from benchmarks.comparisons import SECTIONS, Comparison
 from benchmarks.measure import Case
+from benchmarks.processes import run_together
 
 BACKENDS = ("tensorflow", "jax", "torch")
-# Page faults are otherwise a third of torchvision's time.
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
-AVX2 = {
-    "NUMBA_CPU_NAME": "haswell",
-    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma",
-    "ONEDNN_MAX_CPU_ISA": "AVX2",
-    "ATEN_CPU_CAPABILITY": "avx2",
-}
 
 
-@cache
-def run(case: Case, torchvision_python: str) -> dict[str, Any]:
-    python, module, environment = sys.executable, "keras_case", {"KERAS_BACKEND": case.backend}
-    if case.library == "torchvision":
-        python, module, environment = torchvision_python, "torchvision_case", KEEP_FREED_MEMORY
-    elif case.task == "command":
-        module = "command_case"
-    command = [python, "-m", f"benchmarks.{module}", json.dumps(asdict(case))]
-    environment = os.environ | environment | (AVX2 if case.avx2 else {})
-    with subprocess.Popen([sys.executable, "-c", "while True: pass" if case.busy else ""]) as neighbour:
-        try:
-            done = subprocess.run(command, env=environment, capture_output=True, text=True)
-        finally:
-            neighbour.kill()
-    if done.returncode:
-        sys.exit(f"{case} failed:\n{done.stderr[-2000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
-
-
-def figure(case: Case, measure: str, torchvision_python: str) -> tuple[float, str]:
-    """A measure's value, and how it is printed."""
-    result = run(case, torchvision_python)
-    if measure == "step":
-        times = result["ms_per_image"]
-        median = statistics.median(times)
-        return median, f"{median:.1f} ms ({min(times):.1f}–{max(times):.1f})"
+def figures(cases: tuple[Case, ...], measure: str, torchvision_python: str) -> list[tuple[float, str]]:
+    """Each case's value of a measure, and how it is printed."""
     if measure == "start":
-        accuracy = f", {result['relational']:.2%} relational" if "relational" in result else ""
-        return result["start_seconds"], f"{result['start_seconds']:.1f} s{accuracy}"
+        results = [run_together((replace(case, steps=0),), torchvision_python)[0] for case in cases]
+        notes = [f", {each['relational']:.2%} relational" if "relational" in each else "" for each in results]
+        seconds = [each["start_seconds"] for each in results]
+        return [(each, f"{each:.1f} s{note}") for each, note in zip(seconds, notes, strict=True)]
+    results = run_together(cases, torchvision_python)
+    if measure == "step":
+        times = [sorted(each["ms_per_image"]) for each in results]
+        medians = zip(map(statistics.median, times), times, strict=True)
+        return [(median, f"{median:.1f} ms ({each[0]:.1f}–{each[-1]:.1f})") for median, each in medians]
     if measure == "peak":
-        return result["peak_bytes"], f"{result['peak_bytes'] / 1e9:.2f} GB"
-    doubled = run(replace(case, batch=2 * case.batch, steps=0), torchvision_python)
-    growth = (doubled["peak_bytes"] - result["peak_bytes"]) / case.batch
-    return growth, f"{growth / 1e6:.1f} MB"
+        return [(each["peak_bytes"], f"{each['peak_bytes'] / 1e9:.2f} GB") for each in results]
+    doubled = run_together(
+        tuple(replace(case, batch=2 * case.batch, steps=0) for case in cases), torchvision_python
+    )
+    growths = [
+        (more["peak_bytes"] - less["peak_bytes"]) / case.batch
+        for case, less, more in zip(cases, results, doubled, strict=True)
+    ]
+    return [(growth, f"{growth / 1e6:.1f} MB") for growth in growths]
 
 
 def row(comparison: Comparison, torchvision_python: str) -> str:
-    ours, shown = figure(comparison.ours, comparison.measure, torchvision_python)
-    cells = [comparison.label, comparison.ours.backend, shown, "", ""]
-    if comparison.peer:
-        peers = filter(None, (comparison.peer, comparison.other_peer))
-        peer, shown = min(figure(each, comparison.measure, torchvision_python) for each in peers)
-        cells[3:] = shown, f"{peer / ours:.2f}"
-    return f"| {' | '.join(cells)} |"
+    label, measure, ours, peer, other_peer = comparison
+    if peer is None:
+        return f"| {label} | {ours.backend} | {figures((ours,), measure, torchvision_python)[0][1]} |  |  |"
+    if other_peer:
+        first, second = figures((peer, other_peer), measure, torchvision_python)
+        print(f"{label}: the peer is the better of {first[1]} and {second[1]}", file=sys.stderr)
+        peer = peer if first <= second else other_peer
+    (our_value, our_text), (value, text) = figures((ours, peer), measure, torchvision_python)
+    return f"| {label} | {ours.backend} | {our_text} | {text} | {value / our_value:.2f} |"
 
 
 def main() -> None:

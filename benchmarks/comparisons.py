@@ -44,20 +44,20 @@ def torchvision(backend: str) -> Iterator[Comparison]:
         ):
             yield Comparison(label, "step", replace(ours, **change), replace(peer, **change))
     if backend == "tensorflow":  # The ONNX file is the same from every backend.
-        case = Case("ours", backend, "onnx", batch=1, steps=30)
+        case = Case("ours", backend, "onnx", batch=1, steps=40)
         yield Comparison("ONNX Runtime, batch 1", "step", case, replace(case, library="torchvision"))
 
 
 def prediction(backend: str) -> Iterator[Comparison]:
-    for batch, steps in ((1, 30), (32, 3)):
+    for batch, steps in ((1, 40), (32, 4)):
         yield against_stock(
             f"predict, batch {batch}", Case("ours", backend, "predict", batch=batch, steps=steps)
         )
-    yield against_stock("classify, 32 JPEG files", Case("ours", backend, "classify", batch=32, steps=3))
+    yield against_stock("classify, 32 JPEG files", Case("ours", backend, "classify", batch=32, steps=4))
 
 
 def vqa(backend: str) -> Iterator[Comparison]:
-    paper = Case("ours", backend, model="paper", size=75, batch=8, dilation_base=2, steps=6)
+    paper = Case("ours", backend, model="paper", size=75, batch=8, dilation_base=2)
     yield against_stock("the paper's model", paper)
     yield Comparison(
         "the paper's model; the peer is itself, undilated", "step", paper, replace(paper, dilation_base=1)
@@ -68,7 +68,7 @@ def vqa(backend: str) -> Iterator[Comparison]:
 
 
 def variants(backend: str) -> Iterator[Comparison]:
-    case = Case("ours", backend, steps=4)
+    case = Case("ours", backend, steps=6)
     yield against_stock("DenseNet-169, 160 px, batch 8", replace(case, model="169", size=160, batch=8))
     yield against_stock("BC-100-12, 32 px, batch 64", replace(case, model="bc100", size=32, batch=64))
     yield against_stock("320 px, batch 2", replace(case, size=320, batch=2))

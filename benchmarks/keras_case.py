@@ -2,7 +2,6 @@
 
 import sys
 import tempfile
-import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,7 @@ from PIL import Image
 
 import keras_densenet as kd
 from benchmarks.keras_models import build
-from benchmarks.measure import Case, read_case, report, time_calls, time_onnx
+from benchmarks.measure import Case, Clock, read_case
 
 
 def random_batch(case: Case) -> tuple[Any, np.ndarray]:
@@ -26,43 +25,39 @@ def random_batch(case: Case) -> tuple[Any, np.ndarray]:
     return {"image": images, "questions": questions}, random.integers(10, size=(case.batch, 20))
 
 
-def time_fit(model: keras.Model, case: Case) -> list[float]:
-    ends: list[float] = []
-
-    class Clock(keras.callbacks.Callback):
+def time_fit(model: keras.Model, clock: Clock) -> None:
+    class Timing(keras.callbacks.Callback):
         def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
             if not np.isfinite(logs["loss"]):  # Reading the loss also waits for the device.
                 raise FloatingPointError("The loss is not finite.")
-            ends.append(time.perf_counter())
+            clock.end_step()
 
-    batch = random_batch(case)
+    batch = random_batch(clock.case)
     model.compile("adam", "sparse_categorical_crossentropy")
     model.fit(
         (batch for _ in range(10**6)),
-        steps_per_epoch=2 + case.steps,
-        callbacks=[Clock()],
+        steps_per_epoch=clock.count,
+        callbacks=[Timing()],
         shuffle=False,
         verbose=0,
     )
-    return ends
 
 
-def time_predict(model: keras.Model, case: Case) -> list[float]:
+def time_predict(model: keras.Model, clock: Clock) -> None:
     """Batches within one call: on TensorFlow, whole calls end on a coarse grid of times."""
-    ends: list[float] = []
 
-    class Clock(keras.callbacks.Callback):
+    class Timing(keras.callbacks.Callback):
         def on_predict_batch_end(self, batch: int, logs: Any = None) -> None:
             keras.ops.convert_to_numpy(logs["outputs"])  # Waits for the device.
-            ends.append(time.perf_counter())
+            clock.end_step()
 
-    images = np.concatenate([random_batch(case)[0]] * (2 + case.steps))
-    model.predict(images, case.batch, verbose=0, callbacks=[Clock()])
-    return ends
+    images = np.concatenate([random_batch(clock.case)[0]] * clock.count)
+    model.predict(images, clock.case.batch, verbose=0, callbacks=[Timing()])
 
 
-def time_classify(model: keras.Model, case: Case) -> list[float]:
+def time_classify(model: keras.Model, clock: Clock) -> None:
     """From JPEG files to labels. The peer does what Keras's documentation shows."""
+    case = clock.case
     with tempfile.TemporaryDirectory() as scratch:
         paths = [Path(scratch, f"{index}.jpg") for index in range(case.batch)]
         for path, image in zip(paths, random_batch(replace(case, size=24))[0], strict=True):
@@ -74,7 +69,7 @@ def time_classify(model: keras.Model, case: Case) -> list[float]:
             return model.predict(keras.applications.densenet.preprocess_input(batch), verbose=0).argsort()
 
         ours = partial(kd.classify, model, paths)
-        return time_calls((lambda: list(ours())) if case.library == "ours" else stock, 2 + case.steps)
+        clock.time_calls((lambda: list(ours())) if case.library == "ours" else stock)
 
 
 def device_peak() -> int:
@@ -93,19 +88,15 @@ def device_peak() -> int:
 
 def main(case: Case) -> None:
     keras.config.set_dtype_policy(case.precision)
-    began = time.perf_counter()
-    model, inputs = build(case), random_batch(case)[0]
-    if case.task == "train":
-        ends = time_fit(model, case)
-    elif case.task == "predict":
-        ends = time_predict(model, case)
-    elif case.task == "classify":
-        ends = time_classify(model, case)
-    else:
+    clock = Clock(case)
+    model = build(case)
+    if case.task == "onnx":
         with tempfile.TemporaryDirectory() as scratch:
             kd.export(model, Path(scratch, "model.onnx"), "onnx")
-            ends = time_onnx(Path(scratch, "model.onnx"), inputs, 2 + case.steps)
-    report(case, began, ends, device_peak())
+            clock.time_onnx(Path(scratch, "model.onnx"), random_batch(case)[0])
+    else:
+        {"train": time_fit, "predict": time_predict, "classify": time_classify}[case.task](model, clock)
+    clock.report(device_peak())
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import numba
 
 from benchmarks.keras_case import time_fit
 from benchmarks.keras_models import build
-from benchmarks.measure import Case
+from benchmarks.measure import Case, Clock
 from keras_densenet.kernels.cpu import direct, launch, memory, operations, spatial, stems, strided, threads
 from keras_densenet.kernels.cpu.matmul import ROWS, matmul
 
@@ -46,21 +46,23 @@ def products(kernel: Any, arguments: Any, tasks: int) -> int:
 
 
 def main(case: Case) -> None:
-    launches: dict[Any, list[tuple[float, float, int]]] = defaultdict(list)
+    launches: dict[Any, list[tuple[float, int]]] = defaultdict(list)
+    clock = Clock(case, takes_turns=False)
 
     def timed(kernel: Any, arguments: Any, tasks: int, *rest: Any, **options: Any) -> Any:
         began = time.perf_counter()
         sums = launch.launch(kernel, arguments, tasks, *rest, **options)
-        launches[kernel].append((began, time.perf_counter() - began, products(kernel, arguments, tasks)))
+        if len(clock.seconds) >= 2:
+            launches[kernel].append((time.perf_counter() - began, products(kernel, arguments, tasks)))
         return sums
 
     operations.launch = stems.launch = timed
-    ends = time_fit(build(case), case)
+    time_fit(build(case), clock)
     operations.launch = stems.launch = launch.launch
-    rest, images, best = ends[-1] - ends[1], case.steps * case.batch, peak()
+    rest, images, best = sum(clock.seconds[2:]), case.steps * case.batch, peak()
     print(f"Peak: {2 * best / 1e9:.0f} GFLOPS\n\n| Kernel | ms an image | Share of peak |\n|---|---|---|")
     for kernel, each in launches.items():
-        _, seconds, work = map(sum, zip(*(row for row in each if row[0] > ends[1]), strict=True))
+        seconds, work = map(sum, zip(*each, strict=True))
         name, rest = f"{kernel.__module__.rpartition('.')[2]}.{kernel.__name__}", rest - seconds
         print(
             f"| `{name}` | {1000 * seconds / images:.1f} | {f'{work / seconds / best:.0%}' if work else ''} |"

@@ -1,13 +1,16 @@
 """What every measured process shares."""
 
 import json
+import math
 import resource
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
+
+TURNS = 8
+WAITING = "waiting for a turn"
 
 
 @dataclass(frozen=True)
@@ -15,7 +18,7 @@ class Case:
     """One process's work."""
 
     library: (
-        str  # "ours", "drop-in", "stock" (keras.applications, or stock layers) "torchvision" or "released"
+        str  # "ours", "drop-in", "stock" (keras.applications, or its layers), "torchvision" or "released"
     )
     backend: str = "torch"
     task: str = "train"  # or "predict", "classify", "onnx" or "command"
@@ -26,7 +29,7 @@ class Case:
     dropout: float = 0.0
     dilation_base: int = 1
     frozen: bool = False
-    steps: int = 6
+    steps: int = 8
     compiled: bool = False  # For torchvision.
     avx2: bool = False  # Holds the engine and oneDNN to AVX2.
     busy: bool = False  # Another process takes a core.
@@ -36,29 +39,44 @@ def read_case() -> Case:
     return Case(**json.loads(sys.argv[1]))
 
 
-def time_calls(call: Callable[[], object], count: int) -> list[float]:
-    """The moment at which each call ended."""
-    ends = []
-    for _ in range(count):
-        call()
-        ends.append(time.perf_counter())
-    return ends
+class Clock:
+    """Times `2 + case.steps` steps, of which the second is a warm-up.
 
+    Before each turn it says so and waits for a line of input, so that the parent can let another case run.
+    """
 
-def time_onnx(path: Path, images: object, count: int) -> list[float]:
-    import onnxruntime
+    def __init__(self, case: Case, takes_turns: bool = True) -> None:
+        self.case, self.count, self.takes_turns = case, 2 + case.steps, takes_turns
+        self.seconds: list[float] = []
+        self._began = time.perf_counter()
 
-    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    feed = {session.get_inputs()[0].name: images}
-    return time_calls(lambda: session.run(None, feed), count)
+    def end_step(self) -> None:
+        self.seconds.append(time.perf_counter() - self._began)
+        timed = len(self.seconds) - 2
+        if self.takes_turns and timed in range(0, self.case.steps, math.ceil(self.case.steps / TURNS) or 1):
+            print(WAITING, flush=True)
+            sys.stdin.readline()
+        self._began = time.perf_counter()
 
+    def time_calls(self, call: Callable[[], object]) -> None:
+        for _ in range(self.count):
+            call()
+            self.end_step()
 
-def report(case: Case, began: float, ends: list[float], device_bytes: int = 0) -> None:
-    """Print the measures of `2 + case.steps` steps. The second step is a warm-up."""
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    steps = [1000 * (end - start) / case.batch for start, end in pairwise(ends[1:])]
-    print(
-        json.dumps(
-            {"ms_per_image": steps, "start_seconds": ends[0] - began, "peak_bytes": device_bytes or resident}
+    def time_onnx(self, path: Path, images: object) -> None:
+        import onnxruntime
+
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        feed = {session.get_inputs()[0].name: images}
+        self.time_calls(lambda: session.run(None, feed))
+
+    def report(self, device_bytes: int = 0) -> None:
+        resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+            1 if sys.platform == "darwin" else 1024
         )
-    )
+        measures = {
+            "ms_per_image": [1000 * seconds / self.case.batch for seconds in self.seconds[2:]],
+            "start_seconds": self.seconds[0],
+            "peak_bytes": device_bytes or resident,
+        }
+        print(json.dumps(measures))

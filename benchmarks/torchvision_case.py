@@ -1,27 +1,26 @@
 """Measures torchvision's DenseNet-121, channels-last. It runs in an environment that has no Keras."""
 
 import tempfile
-import time
 from pathlib import Path
 
 import torch
 import torchvision
 
-from benchmarks.measure import Case, read_case, report, time_calls, time_onnx
+from benchmarks.measure import Case, Clock, read_case
 
 
 def main(case: Case) -> None:
     device = "cuda" if torch.cuda.is_available() and case.task == "train" else "cpu"
     torch.backends.cudnn.benchmark = True
-    began = time.perf_counter()
+    clock = Clock(case)
     model = torchvision.models.densenet121()
     images = torch.rand(case.batch, 3, case.size, case.size)
     if case.task == "onnx":
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch, "model.onnx")
             torch.onnx.export(model.eval(), (images,), path, dynamo=False)
-            report(case, began, time_onnx(path, images.numpy(), 2 + case.steps))
-        return
+            clock.time_onnx(path, images.numpy())
+        return clock.report()
 
     model, images = (each.to(device, memory_format=torch.channels_last) for each in (model, images))
     labels = torch.randint(10, (case.batch,), device=device)
@@ -36,8 +35,8 @@ def main(case: Case) -> None:
         optimizer.step()
         return loss.item()
 
-    ends = time_calls(step, 2 + case.steps)
-    report(case, began, ends, torch.cuda.max_memory_allocated() if device == "cuda" else 0)
+    clock.time_calls(step)
+    return clock.report(torch.cuda.max_memory_allocated() if device == "cuda" else 0)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """The benchmarks run, at sizes too small to time."""
 
-import json
 import re
 import sys
 from dataclasses import replace
@@ -11,6 +10,7 @@ import pytest
 from benchmarks.__main__ import row
 from benchmarks.comparisons import SECTIONS, against_stock
 from benchmarks.measure import Case
+from benchmarks.processes import run_together
 
 pytestmark = pytest.mark.slow
 TINY = Case("ours", keras.backend.backend(), model="block2", size=16, batch=2, steps=2)
@@ -45,10 +45,9 @@ def test_every_case_names_a_model_that_builds_and_takes_its_batch():
 
 @pytest.mark.once
 def test_the_onnx_and_pipeline_benchmarks_run(monkeypatch, capsys):
-    from benchmarks import keras_case, pipeline
+    from benchmarks import pipeline
 
-    keras_case.main(replace(TINY, task="onnx"))
-    assert len(json.loads(capsys.readouterr().out.splitlines()[-1])["ms_per_image"]) == 2
+    assert len(run_together((replace(TINY, task="onnx"),), "")[0]["ms_per_image"]) == 2
     monkeypatch.setitem(pipeline.SPLIT_SIZES, "train", 8)
     pipeline.main()
     assert capsys.readouterr().out.splitlines()[-1].split()[:2] == ["320", "images"]
