@@ -44,8 +44,9 @@ def run_trial(
     if not (own / "result.json").exists():
         write_json(own / "values.json", values)
         began, log = time.monotonic(), own / "log.txt"
-        sleeping = os.environ.get("OMP_WAIT_POLICY", "PASSIVE")  # torch's idle threads would spin.
-        environment = {"KERAS_BACKEND": keras.backend.backend(), "OMP_WAIT_POLICY": sleeping}
+        environment = {"KERAS_BACKEND": keras.backend.backend()}
+        if not {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & os.environ.keys():  # As the commands do.
+            environment |= {"OMP_WAIT_POLICY": "PASSIVE", "GOMP_SPINCOUNT": "3000"}
         with child_process("tuning.trial", (folder, trial_id), log, environment) as process:
             while process.poll() is None:
                 if not is_ours():
