@@ -115,6 +115,21 @@ def test_muon_orthogonalises_convolution_kernels_and_gives_other_weights_adam():
         assert_allclose(weight.numpy(), -0.1 * np.sign(gradient), atol=1e-3)
 
 
+def test_weights_without_muon_take_the_steps_of_keras_adamw_and_the_others_their_own_decay():
+    rate, found = warmup_cosine(0.1, 0, 5, 0.2), []
+    for optimizer in (
+        ConvolutionMuon(rate, weight_decay=0.3, adam_weight_decay=0.1),
+        keras.optimizers.AdamW(rate, 0.1),
+    ):
+        weights = [keras.Variable(pixels(3, 4) / 255), keras.Variable(np.ones((1, 1, 3, 2), "float32"))]
+        for step in range(4):
+            gradients = [pixels(3, 4, seed=step) - 100, np.zeros((1, 1, 3, 2), "float32")]
+            optimizer.apply(list(map(keras.ops.convert_to_tensor, gradients)), weights)
+        found.append([each.numpy() for each in weights])
+    assert_allclose(found[0][0], found[1][0], rtol=1e-4, atol=1e-6)
+    assert_allclose(found[0][1], np.prod([1 - 0.3 * float(rate(step)) for step in range(4)]), rtol=1e-5)
+
+
 def test_our_adam_takes_the_steps_of_keras_adam():
     found = []
     for build in (optimizers.adam, lambda rate, decay: keras.optimizers.Adam(rate, weight_decay=decay)):
