@@ -15,11 +15,14 @@ BACKENDS = ("tensorflow", "jax", "torch")
 def figures(cases: tuple[Case, ...], measure: str, torchvision_python: str) -> list[tuple[float, str]]:
     """Each case's value of a measure, and how it is printed."""
     if measure == "start":
-        results = [run_together((replace(case, steps=0),), torchvision_python)[0] for case in cases]
-        notes = [f", {each['relational']:.2%} relational" if "relational" in each else "" for each in results]
-        seconds = [each["start_seconds"] for each in results]
-        return [(each, f"{each:.1f} s{note}") for each, note in zip(seconds, notes, strict=True)]
+        alone = [run_together((replace(case, steps=0),), torchvision_python)[0] for case in cases]
+        return [(each["start_seconds"], f"{each['start_seconds']:.1f} s") for each in alone]
     results = run_together(cases, torchvision_python)
+    if measure == "command":
+        return [
+            (each["seconds"], f"{each['seconds']:.1f} s, {each['relational']:.2%} relational")
+            for each in results
+        ]
     if measure == "step":
         times = [sorted(each["ms_per_image"]) for each in results]
         medians = zip(map(statistics.median, times), times, strict=True)

@@ -9,7 +9,7 @@ from benchmarks.measure import Case
 
 class Comparison(NamedTuple):
     label: str
-    measure: str  # "step", "start", "peak" or "growth"
+    measure: str  # "step", "start", "peak", "growth" or "command"
     ours: Case
     peer: Case | None
     other_peer: Case | None = None  # The better of the two counts.
@@ -62,9 +62,11 @@ def vqa(backend: str) -> Iterator[Comparison]:
     yield Comparison(
         "the paper's model; the peer is itself, undilated", "step", paper, replace(paper, dilation_base=1)
     )
-    command = Case("ours", backend, "command", "quick")
-    label = "`keras-densenet train`, start to end; the peer is release 0.1.0"
-    yield Comparison(label, "start", command, replace(command, library="released"))
+
+
+def quick(backend: str) -> Iterator[Comparison]:
+    case = Case("ours", backend, "command", "quick")
+    yield Comparison("`keras-densenet train`", "command", case, replace(case, library="released"))
 
 
 def variants(backend: str) -> Iterator[Comparison]:
@@ -84,5 +86,5 @@ def depth(backend: str) -> Iterator[Comparison]:
 
 SECTIONS = {
     section.__name__: section
-    for section in (training, applications, torchvision, prediction, vqa, variants, depth)
+    for section in (training, applications, torchvision, prediction, vqa, quick, variants, depth)
 }

@@ -39,11 +39,14 @@ def read_case() -> Case:
     return Case(**json.loads(sys.argv[1]))
 
 
-class Clock:
-    """Times `2 + case.steps` steps, of which the second is a warm-up.
+def wait_for_turn() -> None:
+    """The parent lets another case run, and then sends a line."""
+    print(WAITING, flush=True)
+    sys.stdin.readline()
 
-    Before each turn it says so and waits for a line of input, so that the parent can let another case run.
-    """
+
+class Clock:
+    """Times `2 + case.steps` steps, of which the second is a warm-up. The rest are taken in turns."""
 
     def __init__(self, case: Case, takes_turns: bool = True) -> None:
         self.case, self.count, self.takes_turns = case, 2 + case.steps, takes_turns
@@ -54,8 +57,7 @@ class Clock:
         self.seconds.append(time.perf_counter() - self._began)
         timed = len(self.seconds) - 2
         if self.takes_turns and timed in range(0, self.case.steps, math.ceil(self.case.steps / TURNS) or 1):
-            print(WAITING, flush=True)
-            sys.stdin.readline()
+            wait_for_turn()
         self._began = time.perf_counter()
 
     def time_calls(self, call: Callable[[], object]) -> None:
