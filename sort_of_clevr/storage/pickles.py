@@ -37,9 +37,12 @@ class _Array:
         return np.array(self.values, dtype, copy=copy)
 
 
-def _from_buffer(data: bytes | str, dtype: _Dtype, shape: tuple[int, ...], order: Any) -> np.ndarray:
-    raw = _as_bytes(data) if isinstance(data, str) else data
-    return np.frombuffer(raw, dtype.dtype).reshape(shape, order=order)
+def _from_buffer(
+    data: bytes | str, dtype: _Dtype, shape: tuple[int, ...], order: Any, axes: tuple[int, ...] | None = None
+) -> np.ndarray:
+    """With protocol 5, an array in neither C nor Fortran order is stored with the `axes` that restore it."""
+    values = np.frombuffer(_as_bytes(data) if isinstance(data, str) else data, dtype.dtype)
+    return values.reshape(shape).transpose(axes) if axes else values.reshape(shape, order=order)
 
 
 def _as_bytes(text: str, *encoding: object) -> bytes:

@@ -1,5 +1,6 @@
 """Writing the dataset to an .npz file, for use outside tf.data."""
 
+import tempfile
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -40,17 +41,31 @@ def generate(
         raise InputError(f"The data set's name must end in .npz, and {path} does not.")
     sheet = path.with_suffix(".png")
     check_absent(path)
-    check_absent(sheet)
     splits = {
         name: GeneratedSplit(name, seed=seed, scenes=count, ternary=ternary, image_size=image_size)
         for name, count in zip(SPLIT_SIZES, (train_scenes, validation_scenes, test_scenes), strict=True)
     }
+    picture = _contact_sheet(splits["train"])
+    # The sheet gets its name first, so a call that was interrupted between the two leaves this very one.
+    if not (sheet.is_file() and sheet.read_bytes() == picture):
+        check_absent(sheet)
+    with atomically(path) as archive:
+        _write_archive(archive, splits, seed)
+        with atomically(sheet) as temporary:
+            temporary.write_bytes(picture)
+    return sheet
 
-    # np.savez_compressed needs each array whole; this writes the same format a chunk at a time.
-    with (
-        atomically(path) as temporary,
-        zipfile.ZipFile(temporary, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive,
-    ):
+
+def _contact_sheet(split: GeneratedSplit) -> bytes:
+    first = split.scenes.take(np.arange(min(CONTACT_SHEET_SCENES, split.count)))
+    with tempfile.TemporaryDirectory() as scratch:
+        draw_contact_sheet(path := Path(scratch, "sheet.png"), render(first).numpy())
+        return path.read_bytes()
+
+
+def _write_archive(path: Path, splits: dict[str, GeneratedSplit], seed: int) -> None:
+    """np.savez_compressed needs each array whole; this writes the same format a chunk at a time."""
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
 
         def member(name: str) -> IO[bytes]:
             return archive.open(f"{name}.npy", "w", force_zip64=True)
@@ -63,9 +78,6 @@ def generate(
             for name, compute in _COLUMNS.items():
                 with member(f"{split_name}_{name}") as file:
                     _write_array(file, split.count, (compute(split, rows).numpy() for rows in chunks))
-    first = splits["train"].scenes.take(np.arange(min(CONTACT_SHEET_SCENES, splits["train"].count)))
-    draw_contact_sheet(sheet, render(first).numpy())
-    return sheet
 
 
 _COLUMNS = {

@@ -1,10 +1,11 @@
 import io
 import os
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from numpy.testing import assert_array_equal
@@ -64,6 +65,30 @@ def test_our_archive_trains_on_the_very_batches_that_the_generator_gives(archive
             assert_array_equal(ours, theirs)
 
 
+@pytest.mark.parametrize("interrupted", ["data.png", "data.npz"])
+def test_an_interrupted_generate_is_finished_by_the_same_call(tmp_path, monkeypatch, interrupted):
+    sizes, rename = {"train_scenes": 2, "validation_scenes": 1, "test_scenes": 1}, Path.replace
+
+    def interrupting(source, target):
+        if target.name == interrupted:
+            raise KeyboardInterrupt
+        return rename(source, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", interrupting)
+        soc.generate(tmp_path / "data.npz", **sizes)
+    soc.generate(tmp_path / "data.npz", **sizes)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["data.npz", "data.png"]
+    assert len(whole(soc.read_dataset(tmp_path / "data.npz", "train"))[0]) == 2
+
+
+def test_generate_overwrites_no_other_picture(tmp_path):
+    (tmp_path / "data.png").write_bytes(b"mine")
+    with pytest.raises(InputError, match=r"data\.png already exists"):
+        soc.generate(tmp_path / "data.npz", train_scenes=2)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"mine"]
+
+
 def test_edited_images_are_not_replaced_by_their_scenes(archive):
     dark = np.load(archive)["train_images"] // 2
     task = soc.SortOfClevrTask(soc.recipe(data=edited(archive, train_images=dark)))
@@ -96,10 +121,11 @@ def test_settings_that_contradict_the_file_are_refused(archive):
 @given(
     arrays.arrays(st.sampled_from(["<f8", ">f4", "u1", "<i8", "?"]), arrays.array_shapes(min_side=0)),
     st.integers(2, 5),
-    st.booleans(),
+    st.randoms(),
 )
-def test_arrays_survive_every_pickle_protocol(array, protocol, transposed):
-    array = array.T if transposed else array
+@example(np.arange(24).reshape(2, 3, 4).transpose(1, 2, 0), 5, None)
+def test_arrays_survive_every_pickle_protocol(array, protocol, random):
+    array = array.transpose(random.sample(range(array.ndim), array.ndim)) if random else array
     if array.size == 0 and protocol == 2:
         return  # Empty bytes are a call of `bytes` there, and no scene has any.
     loaded, scalar = load_arrays(io.BytesIO(pickle.dumps([array, np.int64(7)], protocol)))
