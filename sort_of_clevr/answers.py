@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from keras_densenet.errors import InputError
 from keras_densenet.utils.types import Tensor
-from sort_of_clevr.questions import WIDE, Question, decode, is_ternary
+from sort_of_clevr.questions import SUBTYPES, WIDE, Question, decode, is_ternary
 from sort_of_clevr.scenes import OBJECTS, Scenes
 
 ANSWERS = ("yes", "no", "square", "circle", "1", "2", "3", "4", "5", "6")
@@ -15,6 +15,15 @@ BAND_PIXELS = 12
 def answer_text(index: int, subtype: int) -> str:
     """An answer in words. A ternary question's counts start at zero."""
     return str(index - FIRST_COUNT) if is_ternary(subtype) and index >= FIRST_COUNT else ANSWERS[index]
+
+
+def possible_answers(subtype: int) -> range:
+    """The indices into `ANSWERS` that a question of this subtype can have."""
+    if SUBTYPES[subtype] in ("left", "top", "band"):
+        return range(YES, NO + 1)
+    if SUBTYPES[subtype] in ("shape", "closest", "furthest"):
+        return range(SQUARE, CIRCLE + 1)
+    return range(FIRST_COUNT, FIRST_COUNT + (OBJECTS - 1 if is_ternary(subtype) else OBJECTS))
 
 
 def answer_labels(ternary: bool) -> list[str]:

@@ -8,13 +8,13 @@ import keras
 import numpy as np
 from PIL import Image
 
-from keras_densenet.classifier.gradcam import GradCam, draw_explanation
+from keras_densenet.classifier.gradcam import StemSaliency, draw_explanation
 from keras_densenet.data.images import read_image
-from keras_densenet.errors import InputError
 from keras_densenet.models.spec import spec_of
 from keras_densenet.utils.files import load_model
 from keras_densenet.utils.types import PathLike
-from sort_of_clevr.answers import answer_text
+from sort_of_clevr.answers import answer_text, possible_answers
+from sort_of_clevr.cleaning import check_square, clean_scene
 from sort_of_clevr.language import phrase, understand
 from sort_of_clevr.questions import encode
 from sort_of_clevr.scoring import data_settings_of
@@ -26,30 +26,34 @@ class Reply(NamedTuple):
     explanation: str | None = None
 
 
-def ask(model: keras.Model, image: PathLike, question: str, explain: PathLike | None = None) -> Reply:
-    """The model's answer and its probability. A square image of another size is resized.
+def ask(
+    model: keras.Model, image: PathLike, question: str, explain: PathLike | None = None, *, clean: bool = True
+) -> Reply:
+    """The model's likeliest answer of the kind that the question calls for, and its probability.
 
     >>> soc.ask(soc.pretrained_model(), "scene.png", "what shape is the red object?").answer
     'square'
 
     Args:
-        explain: a folder that gets a Grad-CAM heat map of the answer.
+        explain: a folder that gets a heat map of the pixels that the answer depends on.
+        clean: undo a frame, enlargement and compression, and refuse a picture that is no scene. Turn it off
+            for a model that was trained on other pictures; a square one is then only resized.
     """
     task = data_settings_of(model)
     asked = understand(question, task["ternary"])
-    picture = read_image(image)
-    if picture.width != picture.height:
-        raise InputError(
-            f"{image} is {picture.width}×{picture.height}, and a scene is square. Crop it to one scene."
-        )
-    pixels = np.asarray(picture.resize((task["image_size"],) * 2, Image.Resampling.BOX), "float32")
+    picture, size = read_image(image), task["image_size"]
+    if clean:
+        pixels = clean_scene(picture, size, str(image))
+    else:
+        check_square(picture, str(image))
+        pixels = np.asarray(picture.resize((size, size), Image.Resampling.BOX), "float32")
     inputs = {"image": pixels[None], "questions": encode(asked, task["ternary"])[None, None]}
     probabilities = model.predict_on_batch(inputs)[0, 0]
-    best = int(probabilities.argmax())
+    best = max(possible_answers(asked.subtype), key=lambda index: probabilities[index])
     reply = Reply(answer_text(best, asked.subtype), float(probabilities[best]))
     if explain is None:
         return reply
-    heat = GradCam(model, spec_of(model)).heat_maps(inputs, [best])[0]
+    heat = StemSaliency(model, spec_of(model)).heat_maps(inputs, [best])[0]
     caption = f"{phrase(asked)}  {reply.answer} ({reply.probability:.1%})"
     return reply._replace(explanation=str(draw_explanation(explain, Path(image).stem, pixels, heat, caption)))
 

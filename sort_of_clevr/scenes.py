@@ -19,6 +19,9 @@ COLOURS = {
 OBJECTS = len(COLOURS)
 IMAGE_SIZE = 75
 RADIUS = 5
+_DY, _DX = np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : RADIUS + 1]
+# The pixels of a square and of a disc.
+SHAPES = np.stack([np.ones_like(_DX, bool), _DX**2 + _DY**2 <= RADIUS**2])
 # In a smaller image, five objects can leave no room for the sixth.
 MIN_IMAGE_SIZE, MAX_IMAGE_SIZE = 48, 512
 
@@ -112,10 +115,8 @@ def augment_scenes(scenes: Scenes, key: Tensor) -> Scenes:
 
 def _stamps(size: int) -> np.ndarray:
     """A square's and a disc's pixels, as offsets in a flattened image."""
-    dy, dx = np.mgrid[-RADIUS : RADIUS + 1, -RADIUS : RADIUS + 1].reshape(2, -1)
-    square = dy * size + dx
     # A disc paints its centre again for each corner pixel, so both have the same length.
-    return np.stack([square, np.where(dx**2 + dy**2 <= RADIUS**2, square, 0)])
+    return np.where(SHAPES, _DY * size + _DX, 0).reshape(2, -1)
 
 
 def render(scenes: Scenes) -> Tensor:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument, BadParameter
+from typer import Argument, BadParameter, Option
 
 from apps import options
 from apps.console import say, show_json
@@ -21,6 +21,10 @@ def ask(
     ],
     explain: options.Explain = False,
     out: options.ExplainFolder = None,
+    as_is: Annotated[
+        bool,
+        Option("--as-is", help="Do not clean or check the picture: for a model trained on other pictures."),
+    ] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Ask a model a question about a Sort-of-CLEVR image."""
@@ -32,7 +36,8 @@ def ask(
         import sort_of_clevr as soc
         from keras_densenet.utils.files import load_model
 
-        reply = soc.ask(load_model(*model) if model else soc.pretrained_model(), image, question, folder)
+        loaded = load_model(*model) if model else soc.pretrained_model()
+        reply = soc.ask(loaded, image, question, folder, clean=not as_is)
         if as_json:
             show_json(given(**reply._asdict()))
         else:

@@ -30,8 +30,14 @@ class GradCam(keras.Model):
         super().__init__()
         self.model, self.spec, self.built = model, spec, True
         operations = list(operations_of(model))
-        self._features = id(last_feature_layer(operations))
+        self._features = id(self.explained_layer(operations))
         self._head = id([each for each in operations if hasattr(each, "kernel")][-1])
+
+    def explained_layer(self, operations: Sequence[keras.Operation]) -> keras.Operation:
+        return last_feature_layer(operations)
+
+    def heat(self, maps: Tensor, gradient: Tensor) -> Tensor:
+        return ops.sum(ops.mean(gradient, axis=(1, 2), keepdims=True) * maps, axis=-1)
 
     def heat_maps(self, inputs: dict[str, np.ndarray], indices: Sequence[int]) -> np.ndarray:
         """For an "image" in 0–255 and perhaps "questions", a map for each image's index into the labels."""
@@ -72,8 +78,22 @@ class GradCam(keras.Model):
 
         replay(self.model, inputs, record)
         maps = ops.cast(results[count - 1], "float32")
-        gradient = BACKEND_KERNELS.gradient(score, maps)
-        return ops.sum(ops.mean(gradient, axis=(1, 2), keepdims=True) * maps, axis=-1)
+        return self.heat(maps, BACKEND_KERNELS.gradient(score, maps))
+
+
+class StemSaliency(GradCam):
+    """Gradient × activation early in a VQA model, where a position still stands for its own pixels.
+
+    By the last feature map, every position has seen the whole image, and Grad-CAM points anywhere.
+    """
+
+    def explained_layer(self, operations: Sequence[keras.Operation]) -> keras.Operation:
+        early = [each for each in operations if each.name in ("stem_conv", "stem_norm1", "stem_norm2")]
+        return early[-1] if early else last_feature_layer(operations)
+
+    def heat(self, maps: Tensor, gradient: Tensor) -> Tensor:
+        background = ops.median(maps, axis=(1, 2), keepdims=True)
+        return ops.sum(ops.square(gradient * (maps - background)), axis=-1)
 
 
 def grad_cam(

@@ -48,10 +48,10 @@ def test_ask_gives_the_models_answer(command, finished_run, trained_vqa, scene):
     _, out, _ = command(
         "ask", finished_run / "model.keras", "scene.png", question, "--json", "--explain", "--out", "why"
     )
-    expected = trained_vqa.predict_on_batch(scene)[0, 3 * 6 + 4]
+    expected = trained_vqa.predict_on_batch(scene)[0, 3 * 6 + 4, 2:4]
     assert json.loads(out) == {
         "explanation": "why/scene.png",
-        "answer": soc.ANSWERS[expected.argmax()],
+        "answer": ("square", "circle")[expected.argmax()],
         "probability": pytest.approx(expected.max(), abs=1e-5),
     }
 
