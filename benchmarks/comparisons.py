@@ -84,7 +84,23 @@ def depth(backend: str) -> Iterator[Comparison]:
         yield Comparison(f"memory an image, {layers} layers", "growth", case, None)
 
 
+def gpu(backend: str) -> Iterator[Comparison]:
+    """Batches that fill a GPU."""
+    for precision in ("float32", "mixed_bfloat16"):
+        ours = Case("ours", backend, batch=64, precision=precision, steps=24)
+        peer = replace(ours, library="torchvision", backend="torch")
+        yield against_stock(f"{precision}, against keras.applications", ours)
+        yield against_stock(f"{precision}, peak memory", ours, "peak")
+        yield Comparison(
+            f"{precision}, against torchvision", "step", ours, peer, replace(peer, compiled=True)
+        )
+    yield against_stock(
+        "the paper's model",
+        Case("ours", backend, model="paper", size=75, batch=32, dilation_base=2, steps=24),
+    )
+
+
 SECTIONS = {
     section.__name__: section
-    for section in (training, applications, torchvision, prediction, vqa, quick, variants, depth)
+    for section in (training, applications, torchvision, prediction, vqa, quick, variants, depth, gpu)
 }

@@ -33,6 +33,8 @@ def time_fit(model: keras.Model, clock: Clock) -> None:
             clock.end_step()
 
     batch = random_batch(clock.case)
+    if device_peak():  # As torchvision's is, the batch is on the GPU.
+        batch = keras.tree.map_structure(keras.ops.convert_to_tensor, batch)
     model.compile("adam", "sparse_categorical_crossentropy")
     model.fit(
         (batch for _ in range(10**6)),

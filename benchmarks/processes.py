@@ -15,6 +15,8 @@ from benchmarks.measure import WAITING, Case
 
 # Page faults are otherwise a third of torchvision's time.
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
+# JAX and TensorFlow would each take most of a GPU's memory at once.
+SHARED_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
 AVX2 = {
     "NUMBA_CPU_NAME": "haswell",
     "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma",
@@ -55,7 +57,7 @@ def _turns(case: Case, process: Any, log: IO[str], result: dict[str, Any]) -> It
 
 
 def _start(case: Case, torchvision_python: str, log: IO[str]) -> Any:
-    python, module, environment = sys.executable, "keras_case", {"KERAS_BACKEND": case.backend}
+    python, module, environment = sys.executable, "keras_case", {"KERAS_BACKEND": case.backend} | SHARED_GPU
     if case.library == "torchvision":
         python, module, environment = torchvision_python, "torchvision_case", KEEP_FREED_MEMORY
     elif case.task == "command":
