@@ -80,7 +80,7 @@ class ClassifierTrainer:
             return for_backend(partial(self._shuffled, lambda index, _: features[index], first_epoch, shard))
 
         head = keras.Sequential([keras.Input(self._trunk.output.shape[1:]), *self._head_layers])
-        return phase._replace(head=head, batches=batches, validate=lambda _: self._scores(validation()))
+        return phase._replace(stand_in=head, batches=batches, validate=lambda _: self._scores(validation()))
 
     def _features(self, examples: Sequence[Example], read: Callable[..., np.ndarray]) -> Iterator[np.ndarray]:
         paths, most = [example.path for example in examples], max(map(len, self._dataset.splits.values()))

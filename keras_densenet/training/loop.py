@@ -57,7 +57,7 @@ def fit(
     initial_epoch: int = 0,
     checkpoints: Path | None = None,
     validate: Callable[[keras.Model], dict[str, float]] | None = None,
-    head: keras.Model | None = None,
+    stand_in: keras.Model | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     devices: Devices = ONE_DEVICE,
     **fit_options: Any,
@@ -76,14 +76,15 @@ def fit(
         batches_from: returns this process's training data, from a given epoch on.
         checkpoints: a folder that gets every finished epoch. If it holds some, training resumes.
         validate: scores the model after each epoch. `validation_data`, if given, replaces it.
-        head: a model of `model`'s trainable layers alone, which takes the steps in its place.
+        stand_in: a cheaper model with `model`'s trainable weights, which takes the steps in its place.
         devices: with several processes, only the chief validates, saves, and keeps the best weights.
         fit_options: passed on to `model.fit`.
     """
     compile_model(model)
-    train = partial(fit_replica, model, compile_model, devices) if devices.count > 1 else model.fit
-    if head:
-        train = partial(_fit_head, model, compile_model, head)
+    train = partial(_fit_stand_in, model, compile_model, stand_in) if stand_in else model.fit
+    # A head on cached features is not worth distributing.
+    if devices.count > 1 and len((stand_in or model).weights) == len(model.weights):
+        train = partial(fit_replica, model, stand_in or model, compile_model, devices)
     if (data := fit_options.pop("validation_data", None)) is not None:
         x, y, weights = keras.utils.unpack_x_y_sample_weight(data if isinstance(data, tuple) else (data,))
         limits = {name: fit_options.pop(f"validation_{name}", None) for name in ("steps", "batch_size")}
@@ -105,17 +106,17 @@ def fit(
     return devices.broadcast_json(saved.history)
 
 
-def _fit_head(
+def _fit_stand_in(
     model: keras.Model,
     compile_model: Callable[[keras.Model], None],
-    head: keras.Model,
+    stand_in: keras.Model,
     batches: Any,
     **options: Any,
 ) -> None:
     """The two share their weights and optimizer, so checkpoints and callbacks see the whole model."""
-    compile_model(head)
-    head.optimizer = model.optimizer
-    fit_in_place_of(model, head, batches, **options)
+    compile_model(stand_in)
+    stand_in.optimizer = model.optimizer
+    fit_in_place_of(model, stand_in, batches, **options)
 
 
 def keras_scores(model: keras.Model, x: Any, **options: Any) -> dict[str, float]:

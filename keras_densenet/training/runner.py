@@ -111,7 +111,7 @@ def _train(
             steps_per_epoch=steps if x is None else steps_per_epoch,
             monitor=f"val_{task.score}",
             validate=phase.validate or task.validate,
-            head=phase.head if x is None else None,
+            stand_in=phase.stand_in if x is None else None,
             checkpoints=checkpoints / phase.name,
             devices=devices,
             **options,

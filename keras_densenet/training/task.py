@@ -21,8 +21,8 @@ class Phase(NamedTuple):
     """Epochs that share an optimizer and a schedule. `name` is their subfolder of checkpoints.
 
     Args:
-        head: with a frozen trunk, a model of the trainable layers alone. It takes the steps, on the cached
-            features that `batches` then returns.
+        stand_in: a cheaper model with the same trainable weights, which takes the steps on the task's own
+            batches. Behind a frozen trunk, it is the head, and `batches` returns cached features.
         batches, validate: in place of the task's own.
     """
 
@@ -30,7 +30,7 @@ class Phase(NamedTuple):
     epochs: range
     learning_rate: float
     frozen: Sequence[keras.Layer] = ()
-    head: keras.Model | None = None
+    stand_in: keras.Model | None = None
     batches: Callable[..., Any] | None = None
     validate: Callable[[keras.Model], dict[str, float]] | None = None
 
@@ -77,6 +77,10 @@ class Task(ABC):
 
     def for_folder(self, folder: Path) -> Self:
         """This task, or a copy that is adapted to resume the run in `folder`, as with its old splits."""
+        return self
+
+    def migrated(self, stored: dict[str, Any]) -> Self:
+        """This task, with the defaults of the earlier release that began a run with the `stored` settings."""
         return self
 
     def start(self, folder: Path) -> None:  # noqa: B027

@@ -18,17 +18,18 @@ from keras_densenet.training.devices.base import Devices
 
 def fit_replica(
     model: keras.Model,
+    template: keras.Model,
     compile_model: Callable[[keras.Model], None],
     devices: Devices,
     batches: Any,
     **fit_options: Any,
 ) -> None:
-    """Train from the chief's weights and optimizer state. The callbacks see `model`."""
+    """Train a copy of `template` from the chief's weights and optimizer state. The callbacks see `model`."""
     state = devices.broadcast_arrays(get_state(model))
     # JAX insists that every process makes the same initial weights.
     keras.utils.set_random_seed(devices.broadcast_json(random.getrandbits(32)))
     with devices.scope():
-        replica = keras.models.clone_model(as_functional(model), clone_function=devices.replica_of)
+        replica = keras.models.clone_model(as_functional(template), clone_function=devices.replica_of)
         compile_model(replica)
         set_state(replica, state)
 
