@@ -8,8 +8,10 @@ from keras_densenet.layers.normalization import Activate, NormalizeActivate, Sta
 from keras_densenet.layers.output import LabelledDense
 from keras_densenet.layers.question import (
     FeaturesPerQuestion,
+    MixSubjects,
     QuestionFiLM,
     SubjectFiLM,
+    SubjectPairs,
     SumPairs,
     TotalOverPairs,
 )
@@ -24,10 +26,12 @@ __all__ = [
     "FusedDenseLayer",
     "ImagenetScaling",
     "LabelledDense",
+    "MixSubjects",
     "NormalizeActivate",
     "QuestionFiLM",
     "Standardize",
     "SubjectFiLM",
+    "SubjectPairs",
     "SumPairs",
     "TotalOverPairs",
     "Transition",

@@ -1,9 +1,11 @@
 """The layers through which questions enter a model: FiLM, and a relation network's pairs."""
 
 from collections.abc import Sequence
+from itertools import combinations_with_replacement
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_densenet.layers.common import register
@@ -42,6 +44,60 @@ class SubjectFiLM(keras.Layer):
 
 
 @register
+class SubjectPairs(keras.Layer):
+    """Matches questions with unordered pairs of subjects. A question about one subject has the pair (a, a).
+
+    A question starts with two one-hot fields of `subjects` entries, of which the second may be empty.
+    The outputs are each pair's weights on the subjects, (B, P, subjects), and each question's pair,
+    one-hot, (B, Q, P).
+
+    Args:
+        limit: keep only this many pairs an image, those asked about first. Its questions must name no more.
+    """
+
+    def __init__(self, subjects: int, limit: int | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.subjects, self.limit = subjects, limit
+        pairs = list(combinations_with_replacement(range(subjects), 2))
+        self._weights = np.eye(subjects)[pairs].mean(axis=1)
+
+    def call(self, questions: Tensor) -> tuple[Tensor, Tensor]:
+        named = ops.maximum(*ops.split(questions[:, :, : 2 * self.subjects], 2, axis=-1))
+        members = self._weights > 0
+        weights, signs, sizes = (
+            ops.convert_to_tensor(each, self.compute_dtype)
+            for each in (self._weights, np.where(members, 1.0, -1.0).T, members.sum(axis=1, dtype="float32"))
+        )
+        # This is 1 less the number of subjects on which the question and the pair differ.
+        chosen = ops.relu(1 + ops.matmul(named, signs) - sizes)
+        if self.limit is None:
+            return ops.broadcast_to(weights, (ops.shape(questions)[0], *weights.shape)), chosen
+        _, asked = ops.top_k(ops.cast(ops.max(chosen, axis=1), "float32"), self.limit)
+        kept = ops.one_hot(asked, len(members), dtype=self.compute_dtype)
+        return ops.matmul(kept, weights), ops.matmul(chosen, ops.swapaxes(kept, 1, 2))
+
+    def compute_output_shape(self, input_shape: Shape) -> tuple[Shape, Shape]:
+        (batch, questions, _), pairs = input_shape, self.limit or len(self._weights)
+        return (batch, pairs, self.subjects), (batch, questions, pairs)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"subjects": self.subjects, "limit": self.limit}
+
+
+@register
+class MixSubjects(keras.Layer):
+    """Weighted means of the subjects' maps: from [(B·S, H, W, C), (B, P, S)] to (B·P, H, W, C)."""
+
+    def call(self, inputs: Sequence[Tensor]) -> Tensor:
+        maps, weights = inputs
+        rows = ops.reshape(maps, (ops.shape(weights)[0], weights.shape[-1], -1))
+        return ops.reshape(ops.matmul(weights, rows), (-1, *ops.shape(maps)[1:]))
+
+    def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:
+        return input_shape[0]
+
+
+@register
 class QuestionFiLM(keras.Layer):
     """Copies each image's map once a question. Its inputs are the maps and (B, Q, 2C) parameters."""
 
@@ -56,7 +112,7 @@ class QuestionFiLM(keras.Layer):
 class FeaturesPerQuestion(keras.Layer):
     """Gives each question its features: from [(N, F), (B, Q, question_size)] to (B, Q, F).
 
-    N is B, B × subjects or B × Q, as `conditioning` says.
+    N is B, B × subjects or B × Q, as `conditioning` says. Without `subjects`, every entry names one.
     """
 
     def __init__(self, conditioning: str, subjects: int | None = None, **kwargs: Any) -> None:
@@ -71,8 +127,8 @@ class FeaturesPerQuestion(keras.Layer):
         if self.conditioning == "head":
             return ops.broadcast_to(features[:, None], (batch, count, width))
         if self.conditioning == "subject":
-            by_subject = ops.reshape(features, (batch, self.subjects, width))
-            return ops.matmul(questions[:, :, : self.subjects], by_subject)
+            chosen = questions[:, :, : self.subjects]
+            return ops.matmul(chosen, ops.reshape(features, (batch, chosen.shape[-1], width)))
         return ops.reshape(features, (batch, count, width))
 
     def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:

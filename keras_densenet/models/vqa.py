@@ -11,9 +11,11 @@ from keras_densenet.layers import (
     AppendCoordinates,
     FeaturesPerQuestion,
     LabelledDense,
+    MixSubjects,
     NormalizeActivate,
     QuestionFiLM,
     SubjectFiLM,
+    SubjectPairs,
 )
 from keras_densenet.layers.common import full_precision
 from keras_densenet.layers.inputs import CheckedRescaling
@@ -26,6 +28,7 @@ from keras_densenet.models.densenet import (
     conv,
     dense_stages,
 )
+from keras_densenet.models.graphs import as_functional
 from keras_densenet.utils.types import Tensor
 
 STEM_FILTERS = (16, 32, 32)
@@ -68,7 +71,8 @@ def DilatedDenseNetVQA(
             `stem_filters`, after which each position also gets its coordinates.
         conditioning: where a question first acts. "head": on the pooled features, so the stages
             run once an image. "subject": its first `subjects` entries name its subject, one-hot,
-            and the stages run once a subject. "question": the stages run once a question.
+            and the stages run once a subject. "pair": as many more may name a second subject, and
+            the stages run once an unordered pair. "question": the stages run once a question.
         pooling: "avg" or "max", over the last feature map.
         hidden_units: the width of the MLP's hidden layer.
         question_units: the width of a hidden layer that the question passes before the MLP.
@@ -78,7 +82,7 @@ def DilatedDenseNetVQA(
     """
     config = StageConfig(blocks, growth_rate, compression, False, dilation_base, dilation_cycle, dropout, l2)
     check_choice("stem", stem, ("plain", "strided"))
-    check_choice("conditioning", conditioning, ("head", "subject", "question"))
+    check_choice("conditioning", conditioning, ("head", "subject", "pair", "question"))
     check_choice("pooling", pooling, POOLINGS)
     if not isinstance(stem_filters, Sequence) or not stem_filters:
         raise InputError(f"stem_filters must list the stem's widths, as in (16, 32), not {stem_filters!r}.")
@@ -91,8 +95,8 @@ def DilatedDenseNetVQA(
         check_integer("question_units", question_units)
     inputs, x = question_inputs(image_shape, question_size)
     questions = inputs["questions"]
-    if conditioning == "subject":
-        check_integer("subjects", subjects, high=question_size)
+    if conditioning in ("subject", "pair"):
+        check_integer("subjects", subjects, high=question_size // (2 if conditioning == "pair" else 1))
 
     def dense(x: Tensor, units: int, name: str, **options: object) -> Tensor:
         return layers.Dense(units, kernel_regularizer=config.regularizer(), name=name, **options)(x)
@@ -101,7 +105,7 @@ def DilatedDenseNetVQA(
         x = AppendCoordinates(name="coordinates")(strided_stem(x, stem_filters, config.regularizer()))
     else:
         x = conv(x, 2 * growth_rate, 3, 1, "stem_conv", config.regularizer())
-    if conditioning == "subject":
+    if conditioning in ("subject", "pair"):
         x = SubjectFiLM(subjects, name="film")(x)
     elif conditioning == "question":
         hidden = dense(questions, FILM_HIDDEN_UNITS, "film_hidden", activation="relu")
@@ -114,13 +118,19 @@ def DilatedDenseNetVQA(
         x = QuestionFiLM(name="film")([x, film])
     if conditioning != "head":
         x = conv(x, FILM_FILTERS if strided else 2 * growth_rate, 1, 1, "film_conv", config.regularizer())
+    if conditioning == "pair":
+        weights, chosen = SubjectPairs(subjects, name="pairs")(questions)
+        x = MixSubjects(name="film_pairs")([x, weights])
     x = POOLINGS[pooling](name="pool")(dense_stages(x, config)[-1])
     if strided:
         x = batch_norm(x, "pool_norm")
 
     # A dense layer on [features, question] is a sum of two, and the first needs no question.
     seen = dense(x, hidden_units, "hidden_from_image")
-    seen = FeaturesPerQuestion(conditioning, subjects, name="per_question")([seen, questions])
+    if conditioning == "pair":
+        seen = FeaturesPerQuestion("subject", name="per_question")([seen, chosen])
+    else:
+        seen = FeaturesPerQuestion(conditioning, subjects, name="per_question")([seen, questions])
     if question_units:
         asked = dense(questions, question_units, "question_hidden", activation="relu")
         asked = dense(asked, hidden_units, "hidden_from_question", use_bias=False)
@@ -128,6 +138,19 @@ def DilatedDenseNetVQA(
         asked = question_projection(questions, hidden_units, "hidden_from_question", config.regularizer())
     x = layers.ReLU(name="hidden_relu")(layers.Add(name="hidden")([seen, asked]))
     return with_answer_head(inputs, x, answers, labels, name, config.regularizer())
+
+
+def with_few_pairs(model: keras.Model, limit: int) -> keras.Model:
+    """A model conditioned on pairs, with the same weights, for at most `limit` pairs an image."""
+
+    def limited(layer: keras.Layer) -> keras.Layer:
+        return (
+            SubjectPairs(layer.subjects, limit, name="pairs", dtype=layer.dtype_policy)
+            if layer.name == "pairs"
+            else layer
+        )
+
+    return keras.models.clone_model(as_functional(model), clone_function=limited)
 
 
 def question_inputs(image_shape: Sequence[int], question_size: int) -> tuple[dict[str, Tensor], Tensor]:

@@ -105,6 +105,9 @@ def test_other_runtimes_take_the_other_models(tmp_path, classifier, format, run)
     models = {"classifier": (classifier, {"image": pixels(2, 32, 32, 3)})}
     for way in ("head", "question"):
         models[way] = (kd.DilatedDenseNetVQA(growth_rate=2, blocks=(2,), conditioning=way), scenes(2))
+    ternary = next(soc.dataset("test", 2, scenes=2, ternary=True).as_numpy_iterator())[0]
+    pairs = kd.DilatedDenseNetVQA(question_size=18, growth_rate=2, blocks=(1,), conditioning="pair")
+    models["pair"] = (pairs, ternary)
     for name, (model, inputs) in models.items():
         kd.export(model, tmp_path / name, format)
         expected = model.predict_on_batch(inputs if "questions" in inputs else inputs["image"])

@@ -65,3 +65,16 @@ def test_the_stem_runs_once_an_image_and_the_stages_no_more_than_needed(conditio
 def test_impossible_settings_are_named(options):
     with pytest.raises(kd.InputError, match=next(iter(options))):
         kd.DilatedDenseNetVQA(**options)
+
+
+def test_a_pair_is_conditioned_on_the_mean_of_its_subjects_in_either_order():
+    model, subject = tiny("pair", "strided"), np.eye(4, 3)  # The last row names none.
+    pairs = [(0, 2), (2, 0), (1, 3), (1, 2)]
+    questions = np.array([[[*subject[a], *subject[b], 0.5] for a, b in pairs]], "float32")
+    names = ("film_conv", "film_pairs", "hidden_from_image", "per_question")
+    probe = keras.Model(model.input, [model.get_layer(name).output for name in names])
+    single, mixed, by_pair, by_question = map(as_numpy, probe(inputs(1, 4) | {"questions": questions}))
+    order = [(0, 0), (0, 1), (0, 2), (1, 1), (1, 2), (2, 2)]
+    assert_allclose(mixed, [(single[a] + single[b]) / 2 for a, b in order], atol=1e-5)
+    assert_allclose(by_question[0], by_pair[[2, 2, 3, 4]], atol=1e-5)
+    assert np.abs(by_pair[3] - by_pair[4]).max() > 1e-4
