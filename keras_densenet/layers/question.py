@@ -158,10 +158,37 @@ class SumPairs(keras.Layer):
 
 @register
 class TotalOverPairs(keras.Layer):
-    """Sums over the pairs: from (B, Q, N², U) to (B, Q, U)."""
+    """Sums over the pairs: from (B, Q, N², U) to (B, Q, U).
 
-    def call(self, relations: Tensor) -> Tensor:
-        return ops.sum(relations, axis=2)
+    Args:
+        fade_steps: over so many training steps, the result fades from the maximum to the sum. In a sum, the
+            one pair that matters is lost among hundreds, and the network may never learn to find it.
+    """
+
+    def __init__(self, fade_steps: int = 0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.fade_steps = fade_steps
+
+    def build(self, input_shape: Shape) -> None:
+        if self.fade_steps:
+            options = {"trainable": False, "autocast": False, "aggregation": "only_first_replica"}
+            self.step = self.add_weight(name="step", shape=(), initializer="zeros", **options)
+
+    def call(self, relations: Tensor, training: bool = False) -> Tensor:
+        total = ops.sum(relations, axis=2)
+        if not (self.fade_steps and training):
+            return total
+        # Cubed, since the maximum is far larger than the mean.
+        share = ops.cast(ops.clip(2 - 2 * self.step / self.fade_steps, 0, 1) ** 3, total.dtype)
+        self.step.assign(ops.minimum(self.step + 1, self.fade_steps))
+
+        def blend() -> Tensor:
+            return share * relations.shape[2] * ops.max(relations, axis=2) + (1 - share) * total
+
+        return ops.cond(share > 0, blend, lambda: total)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return (*input_shape[:2], input_shape[3])
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"fade_steps": self.fade_steps}

@@ -20,6 +20,7 @@ CNN_FILTERS = (24, 24, 24, 24)
 RELATION_LAYERS = 4
 # The pairs grow with the fourth power of an image's side. This many objects are 256×256 pixels.
 MAX_OBJECTS = 256
+MAX_FADE_STEPS = 2**24  # They are counted in float32.
 
 
 def CnnMlpVQA(
@@ -55,6 +56,7 @@ def RelationNetworkVQA(
     *,
     relation_units: int = 256,
     hidden_units: int = 256,
+    fade_steps: int = 0,
     labels: Sequence[str] | None = None,
     name: str = "relation_network_vqa",
 ) -> keras.Model:
@@ -66,9 +68,12 @@ def RelationNetworkVQA(
     Args:
         relation_units: the width of the four layers of g, which sees each pair of positions.
         hidden_units: the width of the two hidden layers of f, which sees the sum over the pairs.
+        fade_steps: for so many training steps f sees the maximum over the pairs, fading to their sum.
+            Give a tenth of all steps. Without it, the network is slow to find the object that is asked about.
     """
     _check(image_shape, hidden_units, dropout)
     check_integer("relation_units", relation_units)
+    check_integer("fade_steps", fade_steps, low=0, high=MAX_FADE_STEPS)
     inputs, x = question_inputs(image_shape, question_size)
     x = AppendCoordinates(name="coordinates")(strided_stem(x, CNN_FILTERS))
     count = x.shape[1] * x.shape[2]
@@ -79,14 +84,16 @@ def RelationNetworkVQA(
     terms = [
         layers.Dense(relation_units, name="g1_from_first")(objects),
         layers.Dense(relation_units, use_bias=False, name="g1_from_second")(objects),
-        layers.Dense(relation_units, use_bias=False, name="g1_from_question")(inputs["questions"]),
+        question_projection(inputs["questions"], relation_units, "g1_from_question"),
     ]
     x = layers.ReLU(name="g1_relu")(SumPairs(name="g1")(terms))
     for index in range(2, RELATION_LAYERS + 1):
         # As a 1×1 convolution, a layer gets the backends' fused kernels and ConvolutionMuon's updates.
-        x = layers.Conv2D(relation_units, 1, activation="relu", name=f"g{index}")(x)
+        x = layers.Conv2D(
+            relation_units, 1, activation="relu", kernel_initializer="he_normal", name=f"g{index}"
+        )(x)
     # Most pairs are background, so the total hardly differs from image to image until it is normalised.
-    x = batch_norm(TotalOverPairs(name="relations")(x), "relations_norm")
+    x = batch_norm(TotalOverPairs(fade_steps, name="relations")(x), "relations_norm")
     for index in (1, 2):
         x = layers.Dense(hidden_units, activation="relu", name=f"f{index}")(x)
     return with_answer_head(inputs, layers.Dropout(dropout, name="dropout")(x), answers, labels, name)

@@ -49,6 +49,18 @@ def test_the_relation_network_is_the_plain_sum_over_all_pairs(tmp_path):
     )
 
 
+def test_in_training_the_total_over_pairs_fades_from_the_maximum_to_the_sum(tmp_path):
+    pairs = pixels(2, 3, 5, 4) / 255
+    model = keras.Sequential([keras.Input((3, 5, 4)), kd.layers.TotalOverPairs(fade_steps=4)])
+    maximum, total = 5 * pairs.max(axis=2), pairs.sum(axis=2)
+    assert_allclose(model.predict_on_batch(pairs), total, rtol=1e-5)
+    for step, share in enumerate((1, 1, 1, 1 / 8, 0, 0)):
+        if step == 3:
+            model.save(tmp_path / "model.keras")
+            model = keras.saving.load_model(tmp_path / "model.keras")
+        assert_allclose(as_numpy(model(pairs, training=True)), total + share * (maximum - total), rtol=1e-5)
+
+
 def test_the_mlp_is_one_on_the_map_joined_with_the_question():
     model = disturb(kd.CnnMlpVQA((40, 24, 3), 7, 4, hidden_units=12))
     kernel, bias = model.get_layer("hidden_from_image").get_weights()
