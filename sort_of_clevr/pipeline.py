@@ -13,7 +13,7 @@ from keras_densenet.training.devices.tensorflow_devices import without_autotunin
 from keras_densenet.training.task import MAX_SEED
 from keras_densenet.utils.types import Tensor
 from sort_of_clevr.answers import answer
-from sort_of_clevr.questions import PER_FAMILY, all_questions, question_indices
+from sort_of_clevr.questions import PER_FAMILY, all_questions, indices_by_subject, question_indices
 from sort_of_clevr.scenes import (
     IMAGE_SIZE,
     augment_scenes,
@@ -95,7 +95,7 @@ class SplitPipeline(ABC):
 
 
 class GeneratedSplit(SplitPipeline):
-    """A split whose images and answers are computed from random scenes. `dataset` documents the arguments."""
+    """A split whose images and answers are computed from random scenes. See `dataset` and `Recipe`."""
 
     def __init__(
         self,
@@ -107,6 +107,7 @@ class GeneratedSplit(SplitPipeline):
         questions_per_family: int | None = None,
         ternary: bool = False,
         image_size: int = IMAGE_SIZE,
+        subjects_per_scene: int | None = None,
     ) -> None:
         super().__init__(name, SPLIT_SIZES.get(name, 0) if scenes is None else scenes, batch_size, seed)
         if questions_per_family is not None:
@@ -114,7 +115,10 @@ class GeneratedSplit(SplitPipeline):
         self.augment = self.shuffle if augment is None else augment
         self.scenes = random_scenes(self.count, self._scene_key, image_size)
         self._questions = all_questions(ternary)
-        asked = question_indices(self.count, questions_per_family, ternary, self._question_key)
+        if subjects_per_scene:
+            asked = indices_by_subject(self.count, subjects_per_scene, self._question_key)
+        else:
+            asked = question_indices(self.count, questions_per_family, ternary, self._question_key)
         self._asked = tf.cast(asked, tf.uint8)
 
     def examples(self, indices: Tensor, key: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:

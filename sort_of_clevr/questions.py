@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_densenet.errors import InputError
 from keras_densenet.utils.types import Tensor
-from sort_of_clevr.scenes import OBJECTS, random_integers, subkey
+from sort_of_clevr.scenes import OBJECTS, random_integers, random_permutations, subkey
 
 FAMILIES = {
     "non_relational": ("shape", "left", "top"),
@@ -115,3 +115,13 @@ def question_indices(scenes: int, per_family: int | None, ternary: bool, key: Te
     return tf.concat(
         [rows, random_integers(shape, subkey(key, 0), 2 * PER_FAMILY, len(every_question(True)))], 1
     )
+
+
+def indices_by_subject(scenes: int, subjects: int, key: Tensor) -> Tensor:
+    """Rows of the ternary `all_questions` for each scene: all about `subjects` colours and as many pairs."""
+    pairs = OBJECTS * (OBJECTS - 1)
+    colour, pair = (
+        random_permutations((scenes, count), subkey(key, count))[:, :subjects] for count in (OBJECTS, pairs)
+    )
+    single = [OBJECTS * subtype + colour for subtype in range(6)]
+    return tf.concat(single + [2 * PER_FAMILY + pairs * subtype + pair for subtype in range(3)], axis=1)

@@ -11,17 +11,20 @@ import keras
 import tensorflow as tf
 
 import keras_densenet as kd
-from keras_densenet.data.loader import Shard
+from keras_densenet.data.loader import WHOLE, Shard
 from keras_densenet.errors import InputError
+from keras_densenet.models.vqa import with_few_pairs
 from keras_densenet.training import Task, run
 from keras_densenet.training.devices import ONE_DEVICE, Devices
+from keras_densenet.training.folders import has_begun, read_settings
 from keras_densenet.training.loop import keras_scores
 from keras_densenet.training.optimizers import ConvolutionMuon, decaying_kernels_only, warmup_cosine
+from keras_densenet.training.task import Phase
 from keras_densenet.utils.types import PathLike
 from sort_of_clevr.answers import ANSWERS, answer_labels
 from sort_of_clevr.pipeline import GeneratedSplit, SplitPipeline
 from sort_of_clevr.plots import draw_answer_sheet
-from sort_of_clevr.presets import DENSENET_FIELDS, FROM_FILE, Recipe
+from sort_of_clevr.presets import DENSENET_FIELDS, FROM_FILE, Recipe, implied_settings
 from sort_of_clevr.questions import families, width
 from sort_of_clevr.scenes import IMAGE_SIZE
 from sort_of_clevr.scoring import evaluate, metrics
@@ -47,6 +50,10 @@ class SortOfClevrTask(Task):
             with tf.device("CPU"):  # The parent of a search must leave the GPUs' memory to its trials.
                 self.settings = _fitted_to_file(recipe, recipe.data)
         self._ternary = bool(self.settings.ternary)
+        if recipe.conditioning is None:
+            self.settings = replace(self.settings, conditioning="pair" if self._ternary else "subject")
+        if self.settings.conditioning == "pair":
+            self.score = "combined"
         self.curves = families(self._ternary)
 
     @cached_property
@@ -83,15 +90,33 @@ class SortOfClevrTask(Task):
         }
         return {"preset": self.settings.preset, **changes}
 
+    def for_folder(self, folder: Path) -> Self:
+        return self.migrated(read_settings(folder, self.kind)) if has_begun(folder) else self
+
+    def migrated(self, stored: dict[str, Any]) -> Self:
+        if "subjects_per_scene" in stored:
+            return self
+        # In release 0.1.0, a preset was the same for every model and kind of question.
+        own = asdict(self._recipe)
+        implied = implied_settings(self._recipe.preset, own).items() & own.items()
+        earlier = replace(self._recipe, **{name: stored.get(name) for name, _ in implied})
+        return self if earlier == self._recipe else type(self)(earlier)
+
+    def phases(self, model: keras.Model, shard: Shard = WHOLE) -> list[Phase]:
+        (phase,), recipe = super().phases(model, shard), self.settings
+        if recipe.conditioning == "pair" and recipe.subjects_per_scene and recipe.data is None:
+            phase = phase._replace(stand_in=with_few_pairs(model, 2 * recipe.subjects_per_scene))
+        return [phase]
+
     def network(self) -> keras.Model:
         recipe, labels = self.settings, answer_labels(self._ternary)
         sizes = ((self._image_size, self._image_size, 3), width(self._ternary), len(ANSWERS))
         if recipe.model == "cnn-mlp":
             return kd.CnnMlpVQA(*sizes, recipe.head_dropout, labels=labels)
         if recipe.model == "cnn-rn":
-            return kd.RelationNetworkVQA(
-                *sizes, recipe.head_dropout, relation_units=recipe.relation_units, labels=labels
-            )
+            fade_steps = int((recipe.fade_share or 0) * recipe.epochs * self.steps_per_epoch)
+            options = {"relation_units": recipe.relation_units, "fade_steps": fade_steps}
+            return kd.RelationNetworkVQA(*sizes, recipe.head_dropout, labels=labels, **options)
         options = {name: getattr(recipe, name) for name in DENSENET_FIELDS}
         return kd.DilatedDenseNetVQA(*sizes, labels=labels, **options)
 
@@ -117,7 +142,7 @@ class SortOfClevrTask(Task):
         augment, per_family = (recipe.augment, recipe.questions_per_family) if training else (False, None)
         if recipe.data is not None:
             return StoredSplit(read_data(recipe.data)[name][:count], name, size, recipe.seed, augment)
-        kind = (per_family, self._ternary, self._image_size)
+        kind = (per_family, self._ternary, self._image_size, recipe.subjects_per_scene if training else None)
         return GeneratedSplit(name, size, recipe.seed, count, augment, *kind)
 
     def batches(self, first_epoch: int, shard: Shard) -> tf.data.Dataset:

@@ -46,6 +46,6 @@ class DilatedDenseNetHyperModel(TaskHyperModel):
         dropout: Sequence[float] | Range | None = SearchSpace.dropout,
         **changes: Any,
     ) -> None:
-        recipe = (soc.recipe(preset) if isinstance(preset, str) else preset).changed(**changes)
+        recipe = soc.recipe(preset, **changes) if isinstance(preset, str) else preset.changed(**changes)
         space = SearchSpace(growth_rate, dilation_base, dropout)
         super().__init__(soc.SortOfClevrTask(recipe), space, name="dilated_densenet")

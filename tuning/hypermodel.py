@@ -24,7 +24,6 @@ class TaskHyperModel(keras_tuner.HyperModel):
     def __init__(self, task: Task, space: SearchSpace, name: str | None = None) -> None:
         super().__init__(name=name)
         self.task, self.space = task, space
-        self.objective = keras_tuner.Objective(f"val_{task.score}", "max")
         for setting, values in space.candidates().items():
             if setting in task.data_settings or setting not in asdict(task.settings):
                 raise InputError(
@@ -32,6 +31,10 @@ class TaskHyperModel(keras_tuner.HyperModel):
                 )
             for value in (values.low, values.high) if isinstance(values, Range) else values:
                 task.with_settings(**{setting: value})  # Refuses an impossible candidate before any trial.
+
+    @property
+    def objective(self) -> keras_tuner.Objective:
+        return keras_tuner.Objective(f"val_{self.task.score}", "max")
 
     def declare_hyperparameters(self, hp: keras_tuner.HyperParameters) -> None:
         self.space.declare(hp, self.task.settings)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from keras_densenet.errors import DenseNetError, check_integer
-from keras_densenet.training.folders import claim_folder
+from keras_densenet.training.folders import claim_folder, has_begun, read_settings
 from keras_densenet.utils.files import read_json
 from keras_densenet.utils.processes import parse_address
 from keras_densenet.utils.types import PathLike
@@ -49,6 +49,8 @@ def search(
     if listen:
         parse_address(listen)
     folder, hypermodel = Path(out), hypermodel or hypermodel_for(settings)
+    if has_begun(folder):
+        hypermodel.task = hypermodel.task.migrated(read_settings(folder, "tune").get("recipe", {}))
     hypermodel.task.check(folder)
     with claim_folder(folder, "tune", search_identity(settings, hypermodel)):
         oracle = open_oracle(settings, hypermodel, folder)

@@ -59,4 +59,4 @@ def train(
         if show_settings:
             return show_json(asdict(recipe))
         devices = chosen_devices(context.params)
-        return run_task(soc.SortOfClevrTask(recipe), folder, devices, show_accuracy)
+        return run_task(soc.SortOfClevrTask(recipe).for_folder(folder), folder, devices, show_accuracy)

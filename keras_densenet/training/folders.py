@@ -63,6 +63,11 @@ def is_unused(folder: Path) -> bool:
     )
 
 
+def has_begun(folder: Path) -> bool:
+    """Whether the folder holds a run that there is something to resume or report of."""
+    return (folder / MANIFEST).is_file() and not is_unused(folder)
+
+
 def _free_if_unused(folder: Path) -> None:
     """With nothing to resume, the folder is free for a smaller batch or a lower rate."""
     if is_unused(folder):

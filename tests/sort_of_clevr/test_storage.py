@@ -55,7 +55,9 @@ def test_the_common_generators_pickles_are_read_as_rgb_in_family_order(shared, w
 def test_our_archive_trains_on_the_very_batches_that_the_generator_gives(archive):
     stored = soc.SortOfClevrTask(soc.recipe(data=archive, seed=1))
     generated = soc.SortOfClevrTask(
-        soc.recipe(seed=1, ternary=True, image_size=64, train_scenes=9, test_scenes=4)
+        soc.recipe(
+            seed=1, ternary=True, image_size=64, train_scenes=9, test_scenes=4, subjects_per_scene=None
+        )
     )
     assert stored.settings.augment
     for split in ("train", "test"):
