@@ -60,3 +60,14 @@ def test_the_kernels_shares_of_the_peak_are_printed(capsys):
     kernel_shares.main(TINY)
     shares = re.findall(r"`(\w+\.\w+)` \| [\d.]+ \| \d+%", capsys.readouterr().out)
     assert {"direct.forward", "spatial.backward", "strided.kernel_gradient"} <= set(shares)
+
+
+@pytest.mark.once(on="torch")
+def test_each_question_about_the_closest_or_furthest_object_is_counted_once():
+    import sort_of_clevr as soc
+    from benchmarks.mistakes import mistakes
+
+    model = soc.SortOfClevrTask(soc.recipe(growth_rate=2, blocks=(1,))).build_model()
+    asked, wrong = map(sum, zip(*mistakes(model, "test", 25).values(), strict=True))
+    scores = soc.evaluate(model, soc.dataset("test", 25, scenes=25))
+    assert asked == 300 and wrong == round(150 * (2 - scores["closest"] - scores["furthest"]))
