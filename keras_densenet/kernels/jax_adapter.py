@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
@@ -33,8 +34,9 @@ def is_exporting() -> bool:
     )
 
 
-class _Callback(NamedTuple):
-    """Equal callbacks share a compiled program."""
+@dataclass(frozen=True)
+class _Callback:
+    """Equal callbacks share a compiled program. JAX refers to them weakly, which a tuple does not allow."""
 
     call: EngineCall
     backward: bool
