@@ -187,11 +187,12 @@ TERNARY: dict[str, dict[str, Any]] = {
 }
 # And for the relation network, which pays for each question, and so learns most from few of each scene.
 RELATION_NETWORK: dict[str, Any] = {
-    "fade_share": 0.1,
+    "fade_share": 0.3,
     "head_dropout": 0.0,
     "questions_per_family": 2,
     "batch_size": 32,
     "learning_rate": 3e-3,
+    "validation_scenes": 250,
 }
 
 

@@ -69,7 +69,7 @@ def RelationNetworkVQA(
         relation_units: the width of the four layers of g, which sees each pair of positions.
         hidden_units: the width of the two hidden layers of f, which sees the sum over the pairs.
         fade_steps: for so many training steps f sees the maximum over the pairs, fading to their sum.
-            Give a tenth of all steps. Without it, the network is slow to find the object that is asked about.
+            Give about a thousand. Without them, the network is slow to find the object that is asked about.
     """
     _check(image_shape, hidden_units, dropout)
     check_integer("relation_units", relation_units)
