@@ -114,6 +114,17 @@ def test_two_devices_train_as_one_does(start, tmp_path, finished_run):
 
 
 @pytest.mark.skipif(BACKEND == "torch", reason="refused")
+@pytest.mark.slow
+def test_a_stand_ins_steps_are_shared_out_too(start, tmp_path):
+    options = ("--ternary", "--epochs", 2, "--set", "validation_scenes=25", "--out", tmp_path / "run")
+    process = start("train", *options, TWO_DEVICES="1", JAX_NUM_CPU_DEVICES="2")
+    task = soc.SortOfClevrTask(soc.recipe(**TINY_RECIPE, ternary=True))
+    kd.training.run(task, tmp_path / "single", test=False, verbose=0)
+    assert "among 2 devices" in finish(process)
+    assert_same_run(tmp_path / "run", tmp_path / "single", task.build_model())
+
+
+@pytest.mark.skipif(BACKEND == "torch", reason="refused")
 @pytest.mark.mainly(on="jax")
 def test_under_a_users_own_engine_plain_descent_gives_one_devices_weights_and_statistics():
     process = run_python("-c", PLAIN_DESCENT, TWO_DEVICES="1", JAX_NUM_CPU_DEVICES="2")
