@@ -1,28 +1,32 @@
 """The comparisons that `reproduce` runs, and how each departs from the paper's."""
 
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from keras_densenet.errors import check_choice, check_integer
-from sort_of_clevr.presets import MODELS, Recipe, recipe
+from sort_of_clevr.presets import MODELS, RELATION_NETWORK, Recipe, recipe
 
 MAX_SEEDS = 100
 
 
 @dataclass(frozen=True)
 class Protocol:
-    """Trains each of `models` with one recipe, and so on the same batches, for each of `seeds` seeds."""
+    """Trains each of `models` for each of `seeds` seeds, with one recipe but for the changes `per_model`."""
 
     name: str
     recipe: Recipe
     models: tuple[str, ...] = MODELS
     seeds: int = 3
+    per_model: dict[str, dict[str, Any]] | None = None
 
     def __post_init__(self) -> None:
         check_integer("seeds", self.seeds, high=MAX_SEEDS)
 
     def runs(self) -> list[Recipe]:
         return [
-            self.recipe.changed(model=model, seed=seed) for seed in range(self.seeds) for model in self.models
+            self.recipe.changed(model=model, seed=seed, **self._changes_for(model))
+            for seed in range(self.seeds)
+            for model in self.models
         ]
 
     def departures(self) -> dict[str, tuple[object, object]]:
@@ -31,11 +35,16 @@ class Protocol:
         unused = {"preset"}
         if "cnn-rn" not in self.models:
             unused |= {"relation_units", "head_dropout"}
-        return {
-            name: (ours[name], papers[name])
-            for name in ours
-            if ours[name] != papers[name] and name not in unused
+        shared = {name: (ours[name], papers[name]) for name in ours if ours[name] != papers[name]}
+        return {name: pair for name, pair in shared.items() if name not in unused} | {
+            f"{name} of {model}": (value, papers[name])
+            for model in self.models
+            for name, value in self._changes_for(model).items()
+            if value != ours[name]
         }
+
+    def _changes_for(self, model: str) -> dict[str, Any]:
+        return (self.per_model or {}).get(model, {})
 
 
 PROTOCOLS = {
@@ -55,6 +64,25 @@ PROTOCOLS = {
                 batch_size=32,
                 validation_scenes=500,
             ),
+            per_model={"cnn-rn": RELATION_NETWORK},
+        ),
+        Protocol(
+            "cpu",
+            recipe(
+                "quick",
+                stem="plain",
+                blocks=(4, 4, 4),
+                growth_rate=16,
+                dilation_base=2,
+                conditioning="head",
+                question_units=None,
+                head_dropout=0.0,
+                epochs=24,
+                batch_size=32,
+                learning_rate=1e-2,
+                validation_scenes=500,
+            ),
+            per_model={"cnn-rn": RELATION_NETWORK | {"epochs": 36, "fade_share": 0.1}},
         ),
         # One undilated stage sees 79 pixels of the 128; with rates 1, 2, 4 and 8 it sees 255.
         Protocol(
@@ -76,10 +104,15 @@ PROTOCOLS = {
 
 
 def protocol(name: str = "reduced", seeds: int = 3, **changes: object) -> Protocol:
-    """A named protocol, with some fields of its recipe changed.
+    """A named protocol, with some fields of its recipe changed for every model.
 
     >>> len(soc.protocol("reduced", seeds=2).runs())
     8
     """
     check_choice("protocol", name, PROTOCOLS)
-    return replace(PROTOCOLS[name], seeds=seeds, recipe=PROTOCOLS[name].recipe.changed(**changes))
+    named = PROTOCOLS[name]
+    per_model = {
+        model: {field: changes.get(field, value) for field, value in own.items()}
+        for model, own in (named.per_model or {}).items()
+    }
+    return replace(named, seeds=seeds, recipe=named.recipe.changed(**changes), per_model=per_model or None)

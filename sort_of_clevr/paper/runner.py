@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import keras
 
 from keras_densenet.training import run
 from keras_densenet.training.checkpoints import epochs_done
-from keras_densenet.training.folders import CHECKPOINTS, claim_folder
+from keras_densenet.training.folders import CHECKPOINTS, claim_folder, has_begun, read_settings
 from keras_densenet.training.runner import is_finished, read_results
 from keras_densenet.utils.files import read_json
 from keras_densenet.utils.types import PathLike
@@ -39,6 +39,8 @@ def reproduce(
         callbacks: returns the Keras callbacks for a run.
     """
     folder = Path(out)
+    if has_begun(folder) and "per_model" not in read_settings(folder, "reproduce"):
+        protocol = replace(protocol, per_model=None)  # In release 0.1.0, all models had one recipe.
     folders = {recipe: folder / recipe.model / f"seed-{recipe.seed}" for recipe in protocol.runs()}
     with claim_folder(folder, "reproduce", asdict(protocol)):
         left = {recipe: own for recipe, own in folders.items() if not is_finished(own)}

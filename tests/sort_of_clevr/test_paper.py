@@ -42,13 +42,30 @@ def test_an_interrupted_comparison_resumes_and_reports_its_runs(tmp_path):
     assert reproduce() == results and contents(tmp_path) == before
 
 
+def differing(runs):
+    return {name for run in runs for name, value in asdict(run).items() if value != getattr(runs[0], name)}
+
+
 @pytest.mark.once
 def test_the_four_models_get_the_same_budget():
     runs = soc.protocol("reduced").runs()
-    differing = {
-        name for run in runs for name, value in asdict(run).items() if value != getattr(runs[0], name)
-    }
-    assert len(runs) == 12 and differing == {"model", "seed", "dilation_base"}
+    others = [run for run in runs if run.model != "cnn-rn"]
+    assert len(runs) == 12 and differing(others) == {"model", "seed", "dilation_base"}
+    assert differing(runs).isdisjoint({"epochs", "batch_size", "train_scenes", "augment", "optimizer"})
+
+
+@pytest.mark.once
+def test_the_cpu_protocol_gives_the_papers_densenets_one_recipe_and_lists_each_departure():
+    protocol, papers = soc.protocol("cpu"), soc.protocol("paper")
+    densenets = [run for run in protocol.runs() if "densenet" in run.model]
+    assert differing(densenets) == {"model", "seed", "dilation_base"}
+    assert {(run.stem, run.blocks, run.conditioning) for run in densenets} == {("plain", (4, 4, 4), "head")}
+    listed = protocol.departures()
+    for ours, theirs in zip(protocol.runs(), papers.runs(), strict=True):
+        for name in differing([ours, theirs]) - {"preset"}:
+            found = listed.get(f"{name} of {ours.model}") or listed[name]
+            assert found == (getattr(ours, name), getattr(theirs, name))
+    assert {run.epochs for run in soc.protocol("cpu", epochs=2).runs()} == {2}
 
 
 @pytest.mark.once
@@ -70,6 +87,8 @@ def test_the_paper_protocol_has_the_settings_that_the_paper_states():
 @pytest.mark.mainly(on="torch")
 def test_the_relation_network_learns(tmp_path):
     sizes = {"train_scenes": 24, "validation_scenes": 25, "batch_size": 8}
-    recipe = soc.protocol(relation_units=8, epochs=3, **sizes).recipe.changed(model="cnn-rn")
-    history = training.run(soc.SortOfClevrTask(recipe), tmp_path, test=False, verbose=0)["history"]
+    task = soc.SortOfClevrTask(soc.recipe(model="cnn-rn", relation_units=8, epochs=4, **sizes))
+    model = task.build_model()
+    history = training.run(task, tmp_path, model=model, test=False, verbose=0)["history"]
     assert history[-1]["loss"] < history[0]["loss"]
+    assert model.get_layer("relations").fade_steps == model.get_layer("relations").step.numpy() == 3
