@@ -1,4 +1,4 @@
-"""The pretrained model, and asking a model one English question about one image file."""
+"""The pretrained models, and asking a model one English question about one image file."""
 
 from importlib import resources
 from pathlib import Path
@@ -16,7 +16,7 @@ from keras_densenet.utils.types import PathLike
 from sort_of_clevr.answers import answer_text, possible_answers
 from sort_of_clevr.cleaning import check_square, clean_scene
 from sort_of_clevr.language import phrase, understand
-from sort_of_clevr.questions import encode
+from sort_of_clevr.questions import encode, is_ternary
 from sort_of_clevr.scoring import data_settings_of
 
 
@@ -58,11 +58,17 @@ def ask(
     return reply._replace(explanation=str(draw_explanation(explain, Path(image).stem, pixels, heat, caption)))
 
 
-def pretrained_model() -> keras.Model:
-    """The result of `keras-densenet train --preset best`, uncompiled.
+def pretrained_model(ternary: bool = False) -> keras.Model:
+    """The result of `keras-densenet train --preset best`, with `--ternary` or without, uncompiled.
 
     >>> soc.pretrained_model().count_params()
     329826
     """
-    with resources.as_file(resources.files("sort_of_clevr") / "best.keras") as path:
+    name = "best-ternary.keras" if ternary else "best.keras"
+    with resources.as_file(resources.files("sort_of_clevr") / name) as path:
         return load_model(path)
+
+
+def pretrained_model_for(question: str) -> keras.Model:
+    """The shipped model that answers a question best."""
+    return pretrained_model(is_ternary(understand(question, ternary=True).subtype))

@@ -35,6 +35,7 @@ def test_the_wheel_built_from_the_sdist_holds_the_packages_and_their_data_alone(
     markers.add("keras_densenet/models/imagenet_synsets.txt")
     assert names == sources | markers | {
         "sort_of_clevr/best.keras",
+        "sort_of_clevr/best-ternary.keras",
         "keras_densenet/models/imagenet_labels.txt",
     }
 

@@ -15,7 +15,7 @@ def ask(
         list[str],
         Argument(
             metavar="[MODEL] IMAGE QUESTION",
-            help="A .keras file, unless the shipped model is to answer; a picture of one scene; and a "
+            help="A .keras file, unless a shipped model is to answer; a picture of one scene; and a "
             'question such as "what shape is the object closest to the red one?"',
         ),
     ],
@@ -35,8 +35,9 @@ def ask(
     with running():
         import sort_of_clevr as soc
         from keras_densenet.utils.files import load_model
+        from sort_of_clevr.inference import pretrained_model_for
 
-        loaded = load_model(*model) if model else soc.pretrained_model()
+        loaded = load_model(*model) if model else pretrained_model_for(question)
         reply = soc.ask(loaded, image, question, folder, clean=not as_is)
         if as_json:
             show_json(given(**reply._asdict()))

@@ -30,6 +30,9 @@ def evaluate(
     seed: Annotated[
         int | None, Option(help="The seed of the scenes. Give a run's seed to repeat its scores.")
     ] = None,
+    ternary: Annotated[
+        bool, Option("--ternary", help="In place of MODEL, the shipped model for ternary questions.")
+    ] = False,
     scaling: options.Scaling = None,
     positive: Annotated[
         str | None, Option(help="For a model with one unit, the class that it says yes to.")
@@ -46,6 +49,8 @@ def evaluate(
     """Score a model on Sort-of-CLEVR, or on your own images."""
     if data and seed:
         raise BadParameter("--seed is for generated scenes, so it does not go with --data.")
+    if model and ternary:
+        raise BadParameter("--ternary chooses a shipped model, so it does not go with MODEL.")
     with running(needs_tensorflow=False):
         import keras_densenet as kd
         from keras_densenet.models.spec import answers_questions
@@ -65,7 +70,7 @@ def evaluate(
         elif table_options(context.params) or scaling or positive:
             raise BadParameter("--scaling, --positive and the options for a CSV file are for a classifier.")
         else:
-            scores = _on_scenes(loaded, data, split or "test", seed)
+            scores = _on_scenes(loaded, data, split or "test", seed, ternary)
             show, split_name = show_accuracy, split or "test"
         if as_json:
             show_json(scores)
@@ -73,15 +78,18 @@ def evaluate(
             show(split_name, scores)
 
 
-def _on_scenes(model: Any, data: Path | None, split: str, seed: int | None) -> dict[str, Any]:
+def _on_scenes(model: Any, data: Path | None, split: str, seed: int | None, ternary: bool) -> dict[str, Any]:
     import_quietly("tensorflow")
     import sort_of_clevr as soc
+    from sort_of_clevr.questions import WIDE
     from sort_of_clevr.scoring import data_settings_of
     from sort_of_clevr.task import EVALUATION_BATCH_SIZE
 
-    model = model or soc.pretrained_model()
     if data:
-        return soc.evaluate(model, soc.read_dataset(data, split, EVALUATION_BATCH_SIZE))
+        stored = soc.read_dataset(data, split, EVALUATION_BATCH_SIZE)
+        ternary = ternary or stored.element_spec[0]["questions"].shape[-1] == WIDE
+        return soc.evaluate(model or soc.pretrained_model(ternary), stored)
+    model = model or soc.pretrained_model(ternary)
     return soc.evaluate(
         model,
         soc.dataset(

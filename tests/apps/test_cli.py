@@ -13,6 +13,7 @@ from PIL import Image
 
 import keras_densenet as kd
 import sort_of_clevr as soc
+from sort_of_clevr.pipeline import GeneratedSplit
 from tests.helpers import contents, made_checkpoint, made_weights, run_python
 
 
@@ -62,6 +63,16 @@ def test_the_shipped_model_answers_when_none_is_named(command, scene):
     _, out, _ = command("ask", "scene.png", "how many objects have the same shape as the red one?")
     assert out.split()[0] == soc.ANSWERS[truth[30]]
     assert json.loads(command("evaluate", "--json")[1])["relational"] > 0.97
+
+
+@pytest.mark.mainly(on="torch")
+def test_the_shipped_ternary_model_takes_ternary_questions(command, scene):
+    question = "how many objects are between the red and the blue one?"
+    scenes = GeneratedSplit("test", scenes=1).scenes
+    truth = int(soc.answer(scenes, soc.parse(question, ternary=True)[None, None])[0, 0])
+    _, out, _ = command("ask", "scene.png", question, "--explain", "--out", "why")
+    assert out.split()[0] == str(truth - soc.ANSWERS.index("1")) and "why/scene.png" in out
+    assert json.loads(command("evaluate", "--ternary", "--json")[1])["ternary"] > 0.88
 
 
 @pytest.mark.mainly(on="torch")

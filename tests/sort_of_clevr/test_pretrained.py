@@ -11,9 +11,17 @@ def test_the_shipped_model_holds_the_record_on_the_test_scenes():
     assert scores["non_relational"] >= 0.999 and scores["relational"] >= 0.992
 
 
+@pytest.mark.slow
+def test_the_shipped_ternary_model_holds_the_record_on_the_test_scenes():
+    scores = soc.evaluate(soc.pretrained_model(ternary=True), soc.dataset("test", 25, ternary=True))
+    assert scores["non_relational"] >= 0.999 and scores["relational"] >= 0.98 and scores["ternary"] >= 0.92
+
+
 @pytest.mark.once
-def test_the_shipped_model_is_the_best_presets_and_small():
-    shipped, built = soc.pretrained_model(), soc.SortOfClevrTask(soc.recipe("best")).build_model()
+@pytest.mark.parametrize(("ternary", "file"), [(False, "best.keras"), (True, "best-ternary.keras")])
+def test_a_shipped_model_is_the_best_presets_and_small(ternary, file):
+    shipped = soc.pretrained_model(ternary)
+    built = soc.SortOfClevrTask(soc.recipe("best", ternary=ternary)).build_model()
     assert [weight.shape for weight in shipped.weights] == [weight.shape for weight in built.weights]
     assert shipped.count_params() < 600_000
-    assert len((resources.files("sort_of_clevr") / "best.keras").read_bytes()) < 3_000_000
+    assert len((resources.files("sort_of_clevr") / file).read_bytes()) < 3_000_000
