@@ -1,9 +1,7 @@
 # `make run` trains and tests a model; `make test` runs the tests. Each sets up .venv first.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 BACKENDS := tensorflow jax torch
-# The release that the tests and the published figures use. The package itself admits a range.
-TORCH ?= torch==2.13.0
 
 .PHONY: run test test-all lint docs benchmark $(BACKENDS:%=test-%)
 
@@ -45,5 +43,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[jax,torch,onnx,litert,dicom,dev]' '$(TORCH)'
+	$(BIN)/pip install --quiet --editable '.[jax,torch,onnx,litert,dicom,dev]'
 	touch $@ .venv/installed
