@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from keras_densenet.training.devices import Devices
 
 
-def chosen_devices(options: Mapping[str, Any]) -> "Devices":
+def chosen_devices(options: Mapping[str, Any]) -> Devices:
     from keras_densenet.training.devices import ONE_DEVICE, all_devices
 
     job = given(**{name: options[name] for name in ("coordinator", "processes", "process_id")})
@@ -35,7 +35,7 @@ def chosen_devices(options: Mapping[str, Any]) -> "Devices":
     return devices
 
 
-def run_task(task: "Task", folder: Path, devices: "Devices", show_scores: Callable[[str, Any], None]) -> None:
+def run_task(task: Task, folder: Path, devices: Devices, show_scores: Callable[[str, Any], None]) -> None:
     from apps.progress import TrainingProgress, progress_bar
     from keras_densenet.training import run
 

@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import TypeAlias
 
 import tensorflow as tf
 
@@ -23,7 +22,7 @@ from sort_of_clevr.scenes import (
     subkey,
 )
 
-Batch: TypeAlias = tuple[dict[str, Tensor], Tensor]
+type Batch = tuple[dict[str, Tensor], Tensor]
 
 SPLIT_SIZES = {"train": 9800, "validation": 1000, "test": 2000}
 MAX_SCENES = 1_000_000

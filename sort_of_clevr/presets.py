@@ -104,7 +104,7 @@ class Recipe:
         for name in ("warmup_share", "decoupled_decay"):
             check_number(name, getattr(self, name), 0, 1)
 
-    def changed(self, **changes: Any) -> "Recipe":
+    def changed(self, **changes: Any) -> Recipe:
         """A copy with other fields, and with the defaults that follow from a new `model` or `data`."""
         model = changes.get("model", self.model)
         if model == "densenet":

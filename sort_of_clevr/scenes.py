@@ -56,7 +56,7 @@ class Scenes:
     def __len__(self) -> int:
         return int(self.centres.shape[0])
 
-    def take(self, indices: Tensor) -> "Scenes":
+    def take(self, indices: Tensor) -> Scenes:
         return Scenes(tf.gather(self.centres, indices), tf.gather(self.is_circle, indices), self.image_size)
 
 

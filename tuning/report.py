@@ -3,7 +3,7 @@
 import json
 import shutil
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from keras_densenet.errors import InputError
 from keras_densenet.training.runner import provenance
@@ -14,7 +14,7 @@ from tuning.hypermodel import TaskHyperModel
 from tuning.space import Range
 from tuning.trial import trial_folder
 
-Result: TypeAlias = dict[str, Any]
+type Result = dict[str, Any]
 
 
 def read_trials(folder: PathLike) -> list[Result]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from keras_densenet.errors import DenseNetError, check_integer
 from keras_densenet.training.folders import claim_folder, has_begun, read_settings
@@ -18,7 +18,7 @@ from tuning.workers import LOOPBACK, run_trials, serve
 
 MAX_WORKERS = 64
 
-Progress: TypeAlias = Callable[[report.Result | None, int, int], None]
+type Progress = Callable[[report.Result | None, int, int], None]
 
 
 def search(

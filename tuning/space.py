@@ -53,7 +53,7 @@ class SearchSpace:
                 )
 
     @classmethod
-    def of(cls, candidates: Mapping[str, Any]) -> "SearchSpace":
+    def of(cls, candidates: Mapping[str, Any]) -> SearchSpace:
         """A space of exactly these settings. A range may be a dict, as JSON carries it."""
         values: dict[str, Any] = {
             name: Range(**each) if isinstance(each, dict) else each for name, each in candidates.items()

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import TypeAlias
 
 import keras
 import numpy as np
@@ -22,8 +21,8 @@ from keras_densenet.utils.files import check_absent
 from keras_densenet.utils.prefetch import prefetch_map
 from keras_densenet.utils.types import PathLike
 
-Reader: TypeAlias = Callable[[PathLike], np.ndarray]
-Result: TypeAlias = tuple[np.ndarray | InputError, np.ndarray]
+type Reader = Callable[[PathLike], np.ndarray]
+type Result = tuple[np.ndarray | InputError, np.ndarray]
 
 # Eight images of 224×224, whose maps suit a CPU's cache.
 BATCH_PIXELS = 8 * 224**2

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from keras_densenet.classifier.settings import Finetuning
 from keras_densenet.data.bit_depth import PixelRange, range_for
@@ -25,7 +25,7 @@ from keras_densenet.training.runner import is_finished
 from keras_densenet.utils.files import read_json
 from keras_densenet.utils.types import PathLike
 
-ImageList: TypeAlias = dict[str, list[Any]]
+type ImageList = dict[str, list[Any]]
 
 # The fraction of its images that an unfinished run may lose, as when unreadable ones are removed.
 MAX_LOST = 0.1
@@ -45,7 +45,7 @@ class RunData:
     is_format_1: bool = False
 
     @classmethod
-    def read(cls, data: PathLike, settings: Finetuning, columns: Columns | None) -> "RunData":
+    def read(cls, data: PathLike, settings: Finetuning, columns: Columns | None) -> RunData:
         as_read = read_labelled_images(data, columns)
         as_read.check_classes()
         files = scan_files([each.path for _, each in as_read.examples()], max(settings.height_and_width))
@@ -70,7 +70,7 @@ class RunData:
         without_splits = {name: entry[1:] for name, entry in self.images.items()}
         return hashlib.sha256(json.dumps(without_splits, sort_keys=True).encode()).hexdigest()
 
-    def as_in_run(self, folder: Path) -> "RunData":
+    def as_in_run(self, folder: Path) -> RunData:
         """With the splits that the run began with, also after an unreadable image has been removed."""
         stored = read_json(folder / IMAGE_LIST)
         if change := self._first_change(stored, may_lose=not is_finished(folder)):
@@ -89,7 +89,7 @@ class RunData:
         }
         return replace(self, dataset=dataset, images=images)
 
-    def as_in_format_1(self, settings: Finetuning) -> "RunData":
+    def as_in_format_1(self, settings: Finetuning) -> RunData:
         """Release 0.1.0 read every 16-bit file over its full range."""
         dataset = format_1_split(self.as_read, settings.validation_share, settings.seed)
         return replace(self, dataset=dataset, pixel_range=(0, 2**16), is_format_1=True)

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-PixelRange: TypeAlias = tuple[int, int]
+type PixelRange = tuple[int, int]
 
 BIT_DEPTHS = (8, 10, 12, 14, 16)
 

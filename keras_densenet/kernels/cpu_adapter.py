@@ -57,7 +57,7 @@ class EngineCall(NamedTuple):
     gradients_of: Literal["all", "input", "weights"] = "all"
 
     @classmethod
-    def of(cls, steps: Steps, parts: Tensors, appends: bool) -> "EngineCall":
+    def of(cls, steps: Steps, parts: Tensors, appends: bool) -> EngineCall:
         return cls(tuple(with_tensors(steps, iter(lambda: True, None))), len(parts), appends)
 
     def unpack(
@@ -85,7 +85,7 @@ class EngineCall(NamedTuple):
         grads = tensors_of(with_tensors(self.steps, iter(grad_weights), WEIGHT_FIELDS))
         return [None if each is True else each for each in grads]
 
-    def backward_calls(self) -> list["EngineCall"]:
+    def backward_calls(self) -> list[EngineCall]:
         """A stem's two gradients are separate calls, since an image's is seldom needed."""
         if self.steps[0].operation == "convolve_valid":
             return [self._replace(gradients_of="input"), self._replace(gradients_of="weights")]

@@ -9,7 +9,6 @@ supplies `custom_gradient`, and overrides the pieces that it has faster kernels 
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TypeAlias
 
 from keras import ops, random
 
@@ -17,8 +16,8 @@ from keras_densenet.kernels.reference import POSITIONS, Kernels, PostOp, Rate, T
 from keras_densenet.kernels.steps import EPSILON
 from keras_densenet.utils.types import Tensor
 
-Forward: TypeAlias = Callable[..., tuple[Tensors, Tensors]]
-Backward: TypeAlias = Callable[..., Tensors]
+type Forward = Callable[..., tuple[Tensors, Tensors]]
+type Backward = Callable[..., Tensors]
 
 INT16_VALUES = 2**16
 

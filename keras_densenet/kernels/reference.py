@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from keras import backend, ops, random
 
@@ -12,8 +12,8 @@ from keras_densenet.errors import InputError
 from keras_densenet.kernels.steps import EPSILON, Step, Steps
 from keras_densenet.utils.types import Shape, Tensor
 
-Tensors: TypeAlias = Sequence[Tensor]
-Rate: TypeAlias = tuple[int, int]
+type Tensors = Sequence[Tensor]
+type Rate = tuple[int, int]
 
 # No feature map is this wide, so every larger rate computes the same, and kernels count in 32 bits.
 MAX_RATE = 2**15

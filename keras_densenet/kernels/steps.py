@@ -1,7 +1,7 @@
 """How a layer tells the kernels what to compute: as a short list of steps."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 from keras_densenet.utils.types import Shape, Tensor
 
@@ -42,7 +42,7 @@ class Step(NamedTuple):
         return batch, *size, channels if self.kernel is None else self.kernel.shape[-1]
 
 
-Steps: TypeAlias = Sequence[Step]
+type Steps = Sequence[Step]
 
 
 def tensors_of(steps: Steps, fields: Sequence[str] = TENSOR_FIELDS) -> list[Tensor]:

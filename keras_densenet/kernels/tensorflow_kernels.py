@@ -20,7 +20,7 @@ try:
     from tensorflow.python.framework.config import is_op_determinism_enabled
 
     _xla_context = tf.__internal__.get_enclosing_xla_context
-except (ImportError, AttributeError):
+except ImportError, AttributeError:
     _xla_context = None
 
 # The functions that `fit`, `evaluate` and `predict` trace. No export holds them.

@@ -6,7 +6,7 @@ import re
 import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import h5py
 import keras
@@ -15,7 +15,7 @@ import numpy as np
 from keras_densenet.kernels.steps import EPSILON
 from keras_densenet.models.timm_checkpoints import NORM_PARTS
 
-Arrays: TypeAlias = dict[str, np.ndarray]
+type Arrays = dict[str, np.ndarray]
 
 STEM_KEY = "features.conv0.weight"
 KERAS_BUILDERS: dict[tuple[int, ...], str] = {

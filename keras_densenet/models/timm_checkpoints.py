@@ -40,7 +40,7 @@ class TimmCheckpoint:
             self.unused[f"{key}.weight"] = self.unused[f"{key}.weight"].sum(axis=1, keepdims=True)
         kernel.assign(self.take(f"{key}.weight", (outputs, inputs, height, width)).transpose(2, 3, 1, 0))
 
-    def load_norm(self, key: str, consumer: Activate, block: "_Block") -> None:
+    def load_norm(self, key: str, consumer: Activate, block: _Block) -> None:
         """Split a batch normalisation into the block's statistics and the consumer's scale and shift."""
         gamma, beta, mean, variance = (
             self.take(f"{key}.{part}", tuple(consumer.scale.shape)).astype("float64") for part in NORM_PARTS

@@ -61,7 +61,7 @@ def export(
             with atomically(path) as temporary:
                 difference = write_checked(source, spec, samples, temporary, format, Path(scratch))
                 check_absent(path)
-    except (DenseNetError, OSError):
+    except DenseNetError, OSError:
         raise
     except Exception as error:  # The converters raise errors of many kinds.
         raise ExportError(

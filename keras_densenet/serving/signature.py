@@ -1,7 +1,7 @@
 """The named inputs and output that every format serves."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 import numpy as np
@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from keras_densenet.models.spec import ModelSpec, answers_questions
 
-Served: TypeAlias = Callable[[dict[str, np.ndarray]], np.ndarray]
+type Served = Callable[[dict[str, np.ndarray]], np.ndarray]
 
 
 def input_specs(model: keras.Model) -> dict[str, tf.TensorSpec]:

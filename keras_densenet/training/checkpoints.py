@@ -5,7 +5,7 @@ import time
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import keras
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from keras_densenet.errors import InputError, first_line
 from keras_densenet.utils.files import atomically, read_json, write_json
 
-Epoch: TypeAlias = dict[str, Any]
+type Epoch = dict[str, Any]
 
 INDEX = "history.json"
 

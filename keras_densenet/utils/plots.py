@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def figure_at(path: PathLike, width: float, height: float) -> Iterator["Figure"]:
+def figure_at(path: PathLike, width: float, height: float) -> Iterator[Figure]:
     """Yield an empty figure of a size in inches, and save it afterwards."""
     import matplotlib  # Slow to import, and most commands draw nothing.
     from matplotlib.figure import Figure

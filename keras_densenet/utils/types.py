@@ -1,8 +1,8 @@
 """Type aliases for the whole package."""
 
 import os
-from typing import Any, TypeAlias
+from typing import Any
 
-Tensor: TypeAlias = Any
-Shape: TypeAlias = tuple[Any, ...]
-PathLike: TypeAlias = str | os.PathLike[str]
+type Tensor = Any
+type Shape = tuple[Any, ...]
+type PathLike = str | os.PathLike[str]

@@ -37,7 +37,7 @@ class Examples:
     def __len__(self) -> int:
         return len(self.images)
 
-    def __getitem__(self, part: slice) -> "Examples":
+    def __getitem__(self, part: slice) -> Examples:
         return Examples(**{name: array[part] for name, array in vars(self).items() if array is not None})
 
     @property

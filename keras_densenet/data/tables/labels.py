@@ -3,14 +3,13 @@
 import re
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TypeAlias
 
 from keras_densenet.data.dataset import UNKNOWN
 from keras_densenet.data.names import label_key, normalize_label, one_spelling
 from keras_densenet.data.tables.options import Columns
 from keras_densenet.data.tables.parsing import Table
 
-Labels: TypeAlias = tuple[set[str], set[str]]  # Those that an image has, and those that are uncertain.
+type Labels = tuple[set[str], set[str]]  # Those that an image has, and those that are uncertain.
 
 FLAGS = {
     **dict.fromkeys(("1", "true", "yes", "y", "x"), 1),

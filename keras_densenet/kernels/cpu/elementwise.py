@@ -3,7 +3,7 @@
 A feature map is a matrix with a row for each position of the batch, and a column for each channel.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ CHUNK = 32
 # The positions that a kernel takes at a time. Every tile's height divides it.
 BLOCK = 96
 
-Activation: TypeAlias = tuple[Vector, Vector, Vector, Vector]
+type Activation = tuple[Vector, Vector, Vector, Vector]
 
 
 class Input(NamedTuple):

@@ -9,7 +9,6 @@ only read may be a range of another's channels.
 """
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from keras_densenet.kernels.cpu.memory import address
 from keras_densenet.kernels.steps import EPSILON, Step, Steps
 from keras_densenet.utils.types import Shape
 
-Arrays: TypeAlias = Sequence[np.ndarray]
+type Arrays = Sequence[np.ndarray]
 
 # The rows of a step's table: an `Input`'s activation, 1 / standard deviation, and the error of rounding
 # the mean to float32. Left out, that error would be multiplied by the mean in a kernel's gradient.

@@ -6,7 +6,7 @@ element. Nothing checks bounds. Loads and stores take `count`, the number of lan
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import ir
 from numba import float32, intp, types, void
@@ -16,10 +16,10 @@ from numba.extending import lower_builtin, models, register_model
 
 from keras_densenet.kernels.cpu.compiler import vector_registers
 
-Address: TypeAlias = int
-Vector: TypeAlias = Any
-Builder: TypeAlias = ir.IRBuilder
-Value: TypeAlias = Any  # An LLVM value.
+type Address = int
+type Vector = Any
+type Builder = ir.IRBuilder
+type Value = Any  # An LLVM value.
 
 LANES, REGISTERS = vector_registers()
 CACHE_LINE = 16

@@ -24,7 +24,6 @@ than the usual 1 and 2.
 """
 
 from functools import lru_cache
-from typing import TypeAlias
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -35,8 +34,8 @@ from keras_densenet.kernels.cpu.simd import Vector
 P, Q = 0.625, 1.5
 POINTS = np.array([0, P, -P, Q, -Q])
 
-Four: TypeAlias = tuple[Vector, Vector, Vector, Vector]
-Six: TypeAlias = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
+type Four = tuple[Vector, Vector, Vector, Vector]
+type Six = tuple[Vector, Vector, Vector, Vector, Vector, Vector]
 
 
 def kernel_transform() -> np.ndarray:
