@@ -46,7 +46,7 @@ WAYS: dict[str, Callable[[Image.Image], Image.Image]] = {
 def scores(model: keras.Model, split: str, scenes: int) -> dict[str, tuple[float, float, float]]:
     """For each way: the share refused, and the others' accuracy on all and on relational questions."""
     inputs, truth = next(soc.dataset(split, scenes, scenes=scenes).as_numpy_iterator())
-    found = {}
+    found: dict[str, tuple[float, float, float]] = {}
     for name, way in WAYS.items():
         images, kept = np.zeros_like(inputs["image"]), np.ones(scenes, bool)
         for index, image in enumerate(inputs["image"]):
@@ -72,7 +72,7 @@ def heat_on_objects(model: keras.Model, split: str, scenes: int) -> dict[str, tu
     for number, subtype in enumerate(SUBTYPES[:5]):
         asked = rows, OBJECTS * number + subjects
         maps = explainer.heat_maps(inputs | {"questions": inputs["questions"][asked][:, None]}, truth[asked])
-        heat = np.stack([enlarged(Image.fromarray(each), IMAGE_SIZE, "bilinear") for each in maps])
+        heat = np.array([enlarged(Image.fromarray(each), IMAGE_SIZE, "bilinear") for each in maps])
         on = heat * (near[rows, subjects] | near[rows, others.get(subtype, subjects)])
         hottest = (on.max(axis=(1, 2)) == heat.max(axis=(1, 2))) & heat.any(axis=(1, 2))
         found[subtype] = hottest.mean(), (on.sum(axis=(1, 2)) / heat.sum(axis=(1, 2))).mean()

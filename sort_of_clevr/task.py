@@ -99,7 +99,8 @@ class SortOfClevrTask(Task):
         # In release 0.1.0, a preset was the same for every model and kind of question.
         own = asdict(self._recipe)
         implied = implied_settings(self._recipe.preset, own).items() & own.items()
-        earlier = replace(self._recipe, **{name: stored.get(name) for name, _ in implied})
+        then: dict[str, Any] = {name: stored.get(name) for name, _ in implied}
+        earlier = replace(self._recipe, **then)
         return self if earlier == self._recipe else type(self)(earlier)
 
     def phases(self, model: keras.Model, shard: Shard = WHOLE) -> list[Phase]:
@@ -115,7 +116,7 @@ class SortOfClevrTask(Task):
             return kd.CnnMlpVQA(*sizes, recipe.head_dropout, labels=labels)
         if recipe.model == "cnn-rn":
             fade_steps = int((recipe.fade_share or 0) * recipe.epochs * self.steps_per_epoch)
-            options = {"relation_units": recipe.relation_units, "fade_steps": fade_steps}
+            options: dict[str, Any] = {"relation_units": recipe.relation_units, "fade_steps": fade_steps}
             return kd.RelationNetworkVQA(*sizes, recipe.head_dropout, labels=labels, **options)
         options = {name: getattr(recipe, name) for name in DENSENET_FIELDS}
         return kd.DilatedDenseNetVQA(*sizes, labels=labels, **options)

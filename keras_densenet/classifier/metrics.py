@@ -111,7 +111,7 @@ def score(predictions: Predictions) -> dict[str, Any]:
 
     if predictions.multi_label:
         overall = {
-            "label_accuracy": ratio((hits + rejections).sum(), np.sum(outcomes)),
+            "label_accuracy": ratio((hits + rejections).sum(), int(np.sum(outcomes))),
             "mean_f1": mean("f1"),
         }
     else:
