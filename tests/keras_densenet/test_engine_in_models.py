@@ -212,9 +212,9 @@ def test_torchs_exporters_get_no_call_to_python(calls):
 
     model = disturb(kd.DenseNet((2,), 4, include_preprocessing=False, **TINY))
     with torch.no_grad():
-        traced = torch.jit.trace(model, torch.tensor(IMAGES), check_trace=False)
-        assert not calls and "PythonOp" not in str(traced.inlined_graph)
-        assert_allclose(traced(torch.tensor(IMAGES / 2)), model(IMAGES / 2), rtol=1e-3, atol=1e-4)
+        program = torch.export.export(model, (torch.tensor(IMAGES),))
+        assert not calls and "aten.conv" in str(program.graph)
+        assert_allclose(program.module()(torch.tensor(IMAGES / 2)), model(IMAGES / 2), rtol=1e-3, atol=1e-4)
     assert calls
 
 
