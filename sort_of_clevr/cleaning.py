@@ -19,6 +19,8 @@ CHROMA_WEIGHT = 0.2
 INSIDE_TOLERANCE, PATCH_TOLERANCE = 60, 100
 # A square that is one pixel too small misses by 21, and could pass for a disc.
 MAX_STRAY_PIXELS = 18
+# Compression and enlargement stay under 30 in a scene. A white margin shrinks every object.
+MAX_STRAY_PIXELS_IN_ALL = 45
 # Each inverts another kind of enlargement best.
 FILTERS = (Image.Resampling.NEAREST, Image.Resampling.LANCZOS)
 
@@ -36,12 +38,13 @@ def clean_scene(picture: Image.Image, size: int, name: str) -> np.ndarray:
         raise InputError(
             f"{name} is no Sort-of-CLEVR scene: it has colours other than white, {', '.join(COLOURS)}."
         )
-    cleaned = np.full_like(colours, BACKGROUND)
+    cleaned, in_all = np.full_like(colours, BACKGROUND), 0
     for index, colour in enumerate(COLOURS):
         if not (colours == index).any():
             raise InputError(f"{name} has no {colour} object, and a scene has one of each colour.")
         outline, stray_pixels = _fit_shape(colours, index)
-        if stray_pixels > MAX_STRAY_PIXELS:
+        in_all += stray_pixels
+        if stray_pixels > MAX_STRAY_PIXELS or in_all > MAX_STRAY_PIXELS_IN_ALL:
             raise InputError(
                 f"The {colour} in {name} is not one square or disc {2 * RADIUS + 1}/{size} of the picture "
                 f"wide, as in this model's scenes. Crop it to the scene, or train with its --image-size."

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from PIL import Image
+from PIL import Image, ImageOps
 
 import sort_of_clevr as soc
 from benchmarks.asking import WAYS, heat_on_objects, scores
@@ -48,6 +48,14 @@ def test_what_is_no_scene_is_refused_with_the_cause(shared):
     for cause, picture in cases.items():
         with pytest.raises(InputError, match=cause):
             clean_scene(picture, 75, "picture")
+
+
+@pytest.mark.slow
+@pytest.mark.once
+def test_a_white_margin_is_refused_before_it_shrinks_squares_into_discs():
+    for pixels in pictures(200):
+        with pytest.raises(InputError):
+            clean_scene(ImageOps.expand(Image.fromarray(pixels), 4, "white"), 75, "picture")
 
 
 @pytest.mark.once
