@@ -15,8 +15,10 @@ test: .venv/installed-dev
 test-all: .venv/installed-dev
 	JAX_DISABLE_MOST_OPTIMIZATIONS=0 $(MAKE) --no-print-directory test ARGS='--all $(ARGS)'
 
+# TensorFlow also takes the tests that need only one backend, so alone it would finish long after the others.
+test-tensorflow: WORKERS := --numprocesses=2 --dist=loadfile
 $(BACKENDS:%=test-%): test-%: .venv/installed-dev
-	KERAS_BACKEND=$* $(BIN)/python -m pytest -q -p no:cacheprovider $(ARGS)
+	KERAS_BACKEND=$* $(BIN)/python -m pytest -q -p no:cacheprovider $(WORKERS) $(ARGS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
