@@ -86,7 +86,8 @@ def main() -> None:
     options, model = parser.parse_args(), soc.pretrained_model()
     print("| The scene | Refused | Right, of the rest | Relational |\n|---|---|---|---|")
     for name, (refused, right, relational) in scores(model, options.split, options.scenes).items():
-        print(f"| {name} | {refused:.1%} | {right:.2%} | {relational:.2%} |")
+        accuracy = f"{right:.2%} | {relational:.2%} |" if refused < 1 else "| |"
+        print(f"| {name} | {refused:.1%} | {accuracy}")
     print("\n| Question | Hottest spot on its objects | Share of the heat on them |\n|---|---|---|")
     for subtype, (hottest, share) in heat_on_objects(model, options.split, options.scenes).items():
         print(f"| `{subtype}` | {hottest:.0%} | {share:.0%} |")
