@@ -34,6 +34,22 @@ def _devices_are_known() -> bool:
     return kinds <= ({"CPU", "GPU"} if tf.test.is_built_with_gpu_support() else {"CPU"})
 
 
+@cache
+def _has_dilated_gradients(dtype: tf.DType) -> bool:
+    """On a CPU only oneDNN has them, and TensorFlow uses it on some processors and for some types."""
+    with tf.init_scope():
+        x, kernel = tf.zeros((1, 8, 8, 1), dtype), tf.zeros((3, 3, 1, 1), dtype)
+        try:
+            _native_gradients(x, x, kernel, (2, 2))
+        except tf.errors.OpError:
+            return False
+    return True
+
+
+def _is_native(x: Tensor, rate: Rate) -> bool:
+    return max(rate) == 1 or _has_dilated_gradients(x.dtype)
+
+
 def may_call_python() -> bool:
     """Whether the graph being traced is sure to run in this process, and without XLA."""
     in_step = tf.compat.v1.get_default_graph().name in KERAS_GRAPH_NAMES if tf.inside_function() else False
@@ -177,6 +193,8 @@ class TensorFlowKernels(CheckpointedKernels):
         return tf.raw_ops.ReluGrad(gradients=gradient, features=active)
 
     def convolve(self, x: Tensor, kernel: Tensor, rate: Rate) -> Tensor:
+        if not _is_native(x, rate):
+            return super().convolve(x, kernel, rate)
         # Keras goes through space-to-batch, whose cost grows with the rate.
         return tf.nn.conv2d(x, kernel, strides=1, padding="SAME", dilations=list(rate))
 
@@ -189,18 +207,9 @@ class TensorFlowKernels(CheckpointedKernels):
         if may_overhang and None in sizes:
             # It sets how far the gradient is padded.
             rate = tuple(tf.unstack(tf.minimum(rate, tf.shape(x)[1:3])))
-        if may_overhang or kernel.shape[:2] == (1, 1):
+        if may_overhang or kernel.shape[:2] == (1, 1) or not _is_native(x, rate):
             return im2col.convolve_gradients(gradient, x, kernel, rate)
-        options = {
-            "out_backprop": gradient,
-            "strides": [1] * 4,
-            "padding": "SAME",
-            "dilations": [1, *rate, 1],
-        }
-        return (
-            tf.raw_ops.Conv2DBackpropInput(input_sizes=tf.shape(x), filter=kernel, **options),
-            tf.raw_ops.Conv2DBackpropFilter(input=x, filter_sizes=kernel.shape, **options),
-        )
+        return _native_gradients(gradient, x, kernel, rate)
 
     def max_pool_gradients(self, gradient: Tensor, x: Tensor) -> Tensors:
         padded = tf.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
@@ -215,6 +224,14 @@ class TensorFlowKernels(CheckpointedKernels):
         if not all(side and side % 2 == 0 for side in x.shape[1:3]):
             spread = tf.pad(spread, tf.stack([[0] * 4, tf.shape(x) - tf.shape(spread)], axis=1))
         return (tf.ensure_shape(spread, x.shape),)
+
+
+def _native_gradients(gradient: Tensor, x: Tensor, kernel: Tensor, rate: Rate) -> Tensors:
+    options = {"out_backprop": gradient, "strides": [1] * 4, "padding": "SAME", "dilations": [1, *rate, 1]}
+    return (
+        tf.raw_ops.Conv2DBackpropInput(input_sizes=tf.shape(x), filter=kernel, **options),
+        tf.raw_ops.Conv2DBackpropFilter(input=x, filter_sizes=kernel.shape, **options),
+    )
 
 
 def _fused_gradients(

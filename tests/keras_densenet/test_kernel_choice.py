@@ -162,6 +162,29 @@ def test_tensorflow_steps_aside(program):
     assert process.returncode == 0, process.stderr
 
 
+DILATED = """
+import numpy as np, keras_densenet as kd
+from tests.helpers import gradients, pixels
+model = kd.DenseNet((2,), 2, dilation_base=2, stem="small", input_shape=(8, 8, 3), classes=2)
+def both_modes():
+    weights = model.get_weights()
+    found = gradients(lambda x: model(x)[0, 0] + model(x, training=True)[0, 0], [pixels(2, 8, 8, 3)])
+    model.set_weights(weights)
+    return found
+with kd.reference_kernels():
+    expected = both_modes()
+np.testing.assert_allclose(both_modes(), expected, rtol=1e-3, atol=1e-8)
+"""
+
+
+@only("tensorflow")
+@pytest.mark.slow
+@pytest.mark.parametrize("onednn", "01")
+def test_dilated_gradients_are_right_with_onednn_and_without(onednn):
+    process = run_python("-c", DILATED, TF_ENABLE_ONEDNN_OPTS=onednn)
+    assert process.returncode == 0, process.stderr
+
+
 @only("torch")
 def test_editing_or_saving_a_layers_output_touches_no_other(model, tmp_path):
     import torch
