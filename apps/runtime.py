@@ -1,6 +1,7 @@
 """What every command does around its work: start Keras quietly, and turn faults into one line."""
 
 import _thread
+import atexit
 import gc
 import importlib
 import importlib.util
@@ -113,6 +114,8 @@ def _collector_paused() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+        if "triton" in sys.modules:  # It comes with torch, and reports whatever is left at exit as a leak.
+            atexit.register(gc.unfreeze)
 
 
 @contextmanager
