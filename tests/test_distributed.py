@@ -126,7 +126,7 @@ def test_a_stand_ins_steps_are_shared_out_too(start, tmp_path):
 
 
 @pytest.mark.skipif(BACKEND == "torch", reason="refused")
-@pytest.mark.mainly(on="jax")
+@pytest.mark.slow
 def test_under_a_users_own_engine_plain_descent_gives_one_devices_weights_and_statistics():
     process = run_python("-c", PLAIN_DESCENT, TWO_DEVICES="1", JAX_NUM_CPU_DEVICES="2")
     assert process.returncode == 0, process.stderr

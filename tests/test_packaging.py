@@ -41,7 +41,7 @@ def test_the_wheel_built_from_the_sdist_holds_the_packages_and_their_data_alone(
 
 
 @pytest.mark.skipif(keras.backend.backend() == "tensorflow", reason="it is the backend")
-@pytest.mark.mainly(on="jax")
+@pytest.mark.slow
 def test_a_classifier_trains_where_tensorflow_cannot_be_imported(tmp_path, photo_folder):
     process = run_python("-c", WITHOUT_TENSORFLOW, photo_folder, tmp_path / "run")
     assert process.returncode == 0, process.stderr

@@ -99,7 +99,7 @@ def test_other_runtimes_give_the_models_answers(tmp_path, trained_vqa, format, r
     assert tuple(labels) == soc.ANSWERS
 
 
-@pytest.mark.mainly
+@pytest.mark.slow
 @pytest.mark.parametrize(("format", "run"), [("onnx", run_onnx), ("litert", run_litert)])
 def test_other_runtimes_take_the_other_models(tmp_path, classifier, format, run):
     models = {"classifier": (classifier, {"image": pixels(2, 32, 32, 3)})}
@@ -114,7 +114,7 @@ def test_other_runtimes_take_the_other_models(tmp_path, classifier, format, run)
         assert_allclose(run(tmp_path / name, inputs)[0], expected, atol=1e-4)
 
 
-@pytest.mark.mainly
+@pytest.mark.slow
 def test_a_mixed_precision_model_without_scaling_exports_in_float32_with_scaling(tmp_path, classifier):
     keras.config.set_dtype_policy("mixed_bfloat16")
     try:

@@ -25,7 +25,7 @@ from tests.helpers import as_numpy, contents, pixels
 OPTIONS = {"image_size": 32, "batch_size": 8, "validation_share": 0.25, "verbose": 0}
 
 
-@pytest.mark.mainly
+@pytest.mark.slow
 def test_head_then_trunk_with_a_break_ends_where_an_unbroken_run_does(tmp_path, photo_folder, tiny_weights):
     options = OPTIONS | {"weights": tiny_weights, "epochs": 4, "learning_rate": 0.02, "class_weights": True}
     stems, epochs = [], []

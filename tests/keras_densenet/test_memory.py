@@ -38,8 +38,8 @@ def channels_in_memory(depth, kernels="engine", **environment):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-@pytest.mark.mainly(on="torch")
-@pytest.mark.parametrize("kernels", ["engine", pytest.param("backend", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("kernels", ["engine", "backend"])
 def test_a_training_steps_memory_is_linear_in_depth(kernels):
     # These blocks end 40 and 136 channels wide. Their layers' inputs add up to 176 and 2,240 channels.
     shallow, deep = channels_in_memory(8, kernels), channels_in_memory(32, kernels)
