@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from keras_densenet.data.dataset import Dataset, in_spelling_of
-from keras_densenet.data.folders import images_in, read_folders, visible_entries
+from keras_densenet.data.folders import images_in, read_folders
 from keras_densenet.data.images import is_image
-from keras_densenet.data.names import split_word, splits_of
+from keras_densenet.data.names import split_word
 from keras_densenet.data.resizing import ImageSpec, read_pixels
 from keras_densenet.data.scanning import with_pixel_range
 from keras_densenet.data.tables.options import Columns
-from keras_densenet.data.tables.reading import TABLE_SUFFIXES, files_in_table, read_table
+from keras_densenet.data.tables.reading import TABLE_SUFFIXES, files_in_table, neighbours_of, read_table
 from keras_densenet.errors import InputError
 from keras_densenet.utils.types import PathLike
 
@@ -21,6 +21,8 @@ from keras_densenet.utils.types import PathLike
 def read_labelled_images(data: PathLike, columns: Columns | None = None) -> Dataset:
     """A train.csv without splits gets them from a val.csv or test.csv beside it."""
     source, columns = Path(data), columns or Columns()
+    if columns.question or columns.answer or columns.type:
+        raise InputError("The columns of questions, answers and types are not for a classifier.")
     if source.is_file():
         dataset = read_table(source, columns)
         wants_splits = split_word(source.stem) == "train" and set(dataset.splits) == {"train"}
@@ -35,11 +37,7 @@ def read_labelled_images(data: PathLike, columns: Columns | None = None) -> Data
 
 
 def _with_neighbours(dataset: Dataset, columns: Columns) -> Dataset:
-    tables = [each for each in visible_entries(dataset.source.parent) if each.suffix == dataset.source.suffix]
-    names = splits_of(each.stem for each in tables)
-    for table in tables:
-        if (split := names.get(table.stem, "train")) == "train":
-            continue
+    for split, table in neighbours_of(dataset.source):
         same_labels = replace(columns, labels=dataset.columns["labels"], multi_label=dataset.multi_label)
         try:
             neighbour = read_table(table, same_labels)

@@ -50,9 +50,8 @@ class FileFinder:
             if not folders or list(map(_key, path.parts[-1 - len(folders) : -1])) == folders
         ]
 
-    def locate(self, cell: str, other_cells: Iterable[str]) -> Path:
-        """The one file for a row. Among namesakes, another cell or the table's name may name its folder."""
-        found = self.by_name(cell)
+    def choose(self, cell: str, found: list[Path], other_cells: Iterable[str]) -> Path:
+        """The one file for a row, of those `found`. Another cell or the table's name may name its folder."""
         if len(found) > 1:
             hints = {split_word(each) or _key(each) for each in other_cells}
             matches = [

@@ -22,6 +22,8 @@ class Columns:
         group: the heading of a column whose images the validation split keeps together, or "none".
         uncertain: what a label of -1 counts as: "0", "1", or "ignore" to leave it out of the loss and scores.
         multi_label: images may have several labels or none, even if hardly any do.
+        question, answer: in a table of questions, the headings of those columns.
+        type: in a table of questions, the heading of the column of their types, or "none".
     """
 
     labels: Sequence[str] = ()
@@ -32,6 +34,9 @@ class Columns:
     group: str | None = None
     uncertain: str | None = None
     multi_label: bool = False
+    question: str | None = None
+    answer: str | None = None
+    type: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(

@@ -1,10 +1,9 @@
-"""From a table's text to its headings, its rows and each row's image file."""
+"""From a table's rows to its headings, its columns and each row's image file."""
 
-import csv
-import io
 import itertools
 import os
 import re
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -15,10 +14,9 @@ from keras_densenet.data.images import SUFFIXES
 from keras_densenet.data.names import normalize_label, words_of
 from keras_densenet.data.tables.finder import FileFinder
 from keras_densenet.data.tables.options import Columns
+from keras_densenet.data.tables.rows import KEYS_LINE, SAMPLE_LINES, Row, read_rows
 
-MAX_TABLE_BYTES = 10**9
-DELIMITERS = ",;\t|"
-SAMPLE_LINES = 200
+IMAGE_WORDS = {"image", "img", "file", "filename", "path", "photo", "picture"}
 
 
 @dataclass
@@ -26,7 +24,7 @@ class Table:
     """`cells` has a list for each heading, `lines` each row's line number, and `files` its image."""
 
     cells: dict[str, list[str]]
-    lines: list[int]
+    lines: Sequence[int]
     path_column: str
     files: list[Path]
 
@@ -42,21 +40,22 @@ def heading_for(wanted: str, headings: Sequence[str], purpose: str) -> str:
 
 
 def parse_table(source: Path, columns: Columns) -> Table:
-    rows, finder = _rows(source), FileFinder(Path(columns.image_folder or source.parent))
-    sample = dict(itertools.islice(rows.items(), SAMPLE_LINES))
+    rows, finder = read_rows(source), FileFinder(Path(columns.image_folder or source.parent))
+    sample = dict(itertools.islice(rows, SAMPLE_LINES))
+    if not sample:
+        raise ValueError("it is empty")
     holding = _columns_with_files(list(sample.values()), finder)
     first = next(
         line for line, cells in sample.items() if any(finder.by_name(each) for each in _at(cells, holding))
     )
-    heading_line = _heading_line(sample, first, holding)
-    start = (
-        heading_line + 1
-        if heading_line
-        else min(line for line in sample if len(sample[line]) >= len(sample[first]) or line == first)
-    )
-    body = {line: cells for line, cells in rows.items() if line >= start}
+    heading_line = KEYS_LINE if KEYS_LINE in sample else _heading_line(sample, first, holding)
+    if heading_line is None:
+        start = min(line for line in sample if len(sample[line]) >= len(sample[first]) or line == first)
+    else:
+        start = heading_line + 1
+    body = {line: cells for line, cells in sample.items() if line >= start}
 
-    named = rows[heading_line] if heading_line else []
+    named = [] if heading_line is None else sample[heading_line]
     width = len(named) or Counter(map(len, body.values())).most_common(1)[0][0]
     headings = [
         normalize_label(each) or f"column {index + 1}"
@@ -64,63 +63,40 @@ def parse_table(source: Path, columns: Columns) -> Table:
     ]
     if repeated := [heading for heading, count in Counter(headings).items() if count > 1]:
         raise ValueError(f"it has two columns called {repeated[0]!r}")
-    for line, cells in body.items():
-        if len(cells) > width:
-            raise ValueError(f"line {line} has more cells than the table has columns")
-    cells_by_heading = {
-        heading: [cells[index] if index < len(cells) else "" for cells in body.values()]
-        for index, heading in enumerate(headings)
-    }
+    lines, cells = _as_columns(itertools.chain(body.items(), rows), headings)
     path_column = _path_column(
-        cells_by_heading, [headings[index] for index in holding if index < width], columns, finder
+        cells, [headings[index] for index in holding if index < width], columns, finder
     )
-    files = []
-    for (line, cells), cell in zip(body.items(), cells_by_heading[path_column], strict=True):
+    return Table(cells, lines, path_column, _files(cells, lines, path_column, finder, source.stem))
+
+
+def _as_columns(rows: Iterable[Row], headings: list[str]) -> tuple[Sequence[int], dict[str, list[str]]]:
+    """Equal cells share one string, since a table of questions has millions of them."""
+    lines, shared, columns = array("I"), dict[str, str](), [list[str]() for _ in headings]
+    for line, cells in rows:
+        if len(cells) > len(headings):
+            raise ValueError(f"line {line} has more cells than the table has columns")
+        lines.append(line)
+        for column, cell in itertools.zip_longest(columns, cells, fillvalue=""):
+            column.append(shared.setdefault(cell, cell))  # type: ignore[union-attr]
+    return lines, dict(zip(headings, columns, strict=True))
+
+
+def _files(
+    cells: dict[str, list[str]], lines: Sequence[int], path_column: str, finder: FileFinder, table_name: str
+) -> list[Path]:
+    files, unique = [], dict[str, Path]()
+    for row, cell in enumerate(cells[path_column]):
         if not cell:
-            raise ValueError(f"line {line} names no image")
-        files.append(Path(os.path.normpath(finder.locate(cell, [*cells, source.stem]))))
-    return Table(cells_by_heading, list(body), path_column, files)
-
-
-def _rows(source: Path) -> dict[int, list[str]]:
-    """By line number, each row that is not empty, without the empty cells at its end."""
-    if source.stat().st_size > MAX_TABLE_BYTES:
-        raise ValueError(f"it is larger than {MAX_TABLE_BYTES // 10**9} GB")
-    try:
-        text = source.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError('it is not UTF-8 text. In a spreadsheet, save it as "CSV UTF-8"') from None
-    if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text, re.I):
-        text = text[declared.end() :]
-    reader = csv.reader(
-        io.StringIO(text),
-        delimiter=declared[1] if declared else _delimiter(text),
-        skipinitialspace=True,
-        strict=True,
-    )
-    rows = {}
-    for cells in reader:
-        stripped = [cell.strip() for cell in cells]
-        if any(stripped):
-            rows[reader.line_num] = stripped[: max(index for index, cell in enumerate(stripped) if cell) + 1]
-    if not rows:
-        raise ValueError("it is empty")
-    return rows
-
-
-def _delimiter(text: str) -> str:
-    """The one that gives most lines the same number of cells. A space counts only if no other does."""
-    lines = list(itertools.islice(filter(str.strip, io.StringIO(text)), SAMPLE_LINES))
-
-    def regular_lines(delimiter: str) -> int:
-        counts = Counter(len(cells) for cells in csv.reader(lines, delimiter=delimiter))
-        return max((count for width, count in counts.items() if width > 1), default=0)
-
-    best = max(DELIMITERS, key=regular_lines)
-    # A line that ends with an image's suffix is a path alone, whatever spaces it has.
-    only_paths = bool(lines) and Path(lines[-1].strip()).suffix.lower() in SUFFIXES
-    spaced = sum(" " in line.strip() for line in lines)
-    return " " if not only_paths and regular_lines(best) < spaced / 2 else best
+            raise ValueError(f"line {lines[row]} names no image")
+        if not (path := unique.get(cell)):
+            found = finder.by_name(cell)
+            hints = itertools.chain((column[row] for column in cells.values()), [table_name])
+            path = Path(os.path.normpath(finder.choose(cell, found, hints)))
+            if len(found) <= 1:
+                unique[cell] = path
+        files.append(path)
+    return files
 
 
 def _at(cells: list[str], places: Iterable[int]) -> list[str]:
@@ -165,6 +141,10 @@ def _path_column(
 ) -> str:
     if columns.path:
         return heading_for(columns.path, list(cells), "paths")
+    if any("question" in words_of(heading) for heading in cells):
+        # Its rows name few images, and a question's id or a count may look like an image's id.
+        named = [heading for heading in cells if IMAGE_WORDS & set(words_of(heading))]
+        holding = [each for each in named if any(map(finder.by_name, cells[each][:SAMPLE_LINES]))] or holding
     holding = [heading for heading in holding if heading not in columns.labels] or holding
     holding = [
         heading

@@ -2,17 +2,20 @@
 
 import csv
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from keras_densenet.data.dataset import Dataset, Example
-from keras_densenet.data.names import label_key
+from keras_densenet.data.folders import visible_entries
+from keras_densenet.data.names import label_key, splits_of
 from keras_densenet.data.tables.labels import MISSING, row_labels
 from keras_densenet.data.tables.options import Columns
 from keras_densenet.data.tables.parsing import Table, parse_table
 from keras_densenet.data.tables.roles import find_groups, find_labels, find_splits
 from keras_densenet.errors import InputError, first_line
+
+type Roles = Mapping[str, Iterable[str | None]]
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 # With at least this many images, a handful of rows cannot make a task multi-label.
@@ -21,7 +24,7 @@ NO_GROUP = {"", "-1", "none", "unknown", *MISSING}
 
 
 @contextmanager
-def _naming_table(source: Path) -> Iterator[None]:
+def naming_table(source: Path) -> Iterator[None]:
     try:
         yield
     except (ValueError, csv.Error) as error:
@@ -29,13 +32,13 @@ def _naming_table(source: Path) -> Iterator[None]:
 
 
 def files_in_table(source: Path, columns: Columns) -> list[Path]:
-    with _naming_table(source):
+    with naming_table(source):
         return list(dict.fromkeys(parse_table(source, columns).files))
 
 
 def read_table(source: Path, columns: Columns) -> Dataset:
     """An image may have several rows."""
-    with _naming_table(source):
+    with naming_table(source):
         table = parse_table(source, columns)
         taken = {table.path_column, *columns.labels, *([columns.group] if columns.group else [])}
         split_column, splits = find_splits(table, columns.split, taken)
@@ -46,8 +49,7 @@ def read_table(source: Path, columns: Columns) -> Dataset:
         images: dict[Path, tuple[str, Example]] = {}
         for row, (labels, unknown) in enumerate(row_labels(table, label_columns, columns)):
             path, split = table.files[row], splits[row] if splits else "train"
-            ids = {name: label_key(table.cells[name][row]) for name in group_columns}
-            groups = {f"{name} {each}" for name, each in ids.items() if each.casefold() not in NO_GROUP}
+            groups = groups_of(table, group_columns, row)
             known_split, known = images.get(path, (split, Example(path, ())))
             if known_split != split:
                 raise ValueError(f"line {table.lines[row]} puts {path} in a second split")
@@ -57,16 +59,8 @@ def read_table(source: Path, columns: Columns) -> Dataset:
             )
             images[path] = split, Example(path, *merged)
 
-        used = {
-            "path": [table.path_column],
-            "labels": label_columns,
-            "split": [split_column] if split_column else [],
-            "group": group_columns,
-        }
-        used["left out"] = [
-            heading for heading in table.cells if not any(heading in each for each in used.values())
-        ]
-        dataset = Dataset(source, {}, columns=used)
+        roles: Roles = {"labels": label_columns, "split": [split_column], "group": group_columns}
+        dataset = Dataset(source, {}, columns=used_columns(table, roles))
         for _, (split, example) in sorted(images.items()):
             if example.unknown and len(label_columns) == 1:
                 dataset.notes[:] = ["Left out the images whose label is uncertain."]
@@ -74,6 +68,25 @@ def read_table(source: Path, columns: Columns) -> Dataset:
                 dataset.splits.setdefault(split, []).append(example)
         dataset.multi_label = _is_multi_label(dataset, table, columns)
         return dataset
+
+
+def groups_of(table: Table, group_columns: Iterable[str], row: int) -> set[str]:
+    ids = {name: label_key(table.cells[name][row]) for name in group_columns}
+    return {f"{name} {each}" for name, each in ids.items() if each.casefold() not in NO_GROUP}
+
+
+def used_columns(table: Table, roles: Roles) -> dict[str, list[str]]:
+    """The headings that serve each purpose, and those that were left out."""
+    used = {"path": [table.path_column]} | {role: list(filter(None, each)) for role, each in roles.items()}
+    left = [heading for heading in table.cells if not any(heading in each for each in used.values())]
+    return used | {"left out": left}
+
+
+def neighbours_of(train_table: Path) -> Iterator[tuple[str, Path]]:
+    """Each table of another split that lies beside a train.csv, after that split's name."""
+    tables = [each for each in visible_entries(train_table.parent) if each.suffix == train_table.suffix]
+    names = splits_of(each.stem for each in tables)
+    return ((names[each.stem], each) for each in tables if names.get(each.stem, "train") != "train")
 
 
 def _is_multi_label(dataset: Dataset, table: Table, columns: Columns) -> bool:

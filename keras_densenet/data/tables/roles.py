@@ -92,8 +92,10 @@ def _splits_from_flags(heading: str, cells: list[str]) -> dict[str, str]:
 
 def _splits_in_paths(table: Table) -> list[str] | None:
     """As in train/1.png and test/2.png."""
-    shared = len(Path(os.path.commonpath([path.absolute() for path in table.files])).parts)
-    folders = [next(filter(split_word, path.absolute().parts[shared:-1]), "") for path in table.files]
+    absolute = {path: path.absolute() for path in set(table.files)}
+    shared = len(Path(os.path.commonpath(absolute.values())).parts)
+    folder_of = {path: next(filter(split_word, each.parts[shared:-1]), "") for path, each in absolute.items()}
+    folders = [folder_of[path] for path in table.files]
     names = splits_of(folders)
     if len(set(names.values())) < 2:
         return None
