@@ -55,7 +55,8 @@ class SelectiveMuon(keras.optimizers.Muon):
     def _adamw_update_step(
         self, gradient: Tensor, variable: Any, corrected_rate: Tensor, m: keras.Variable, v: keras.Variable
     ) -> None:
-        gradient = ops.convert_to_tensor(gradient, m.dtype, sparse=False)
+        # TensorFlow gives an embedding a sparse gradient, which reshaping makes dense.
+        gradient = ops.cast(ops.reshape(gradient, m.shape), m.dtype)
         self.assign(m, mean := m.value + (gradient - m.value) * (1 - self.adam_beta_1))
         self.assign(v, square := v.value + (gradient * gradient - v.value) * (1 - self.adam_beta_2))
         self.assign_sub(variable, mean * ops.cast(corrected_rate, m.dtype) / (square**0.5 + self.epsilon))
