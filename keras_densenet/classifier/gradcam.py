@@ -88,7 +88,8 @@ class StemSaliency(GradCam):
     """
 
     def explained_layer(self, operations: Sequence[keras.Operation]) -> keras.Operation:
-        early = [each for each in operations if each.name in ("stem_conv", "stem_norm1", "stem_norm2")]
+        names = ("stem_conv", "stem_norm1", "stem_norm2", "projection_norm")
+        early = [each for each in operations if each.name in names]
         return early[-1] if early else last_feature_layer(operations)
 
     def heat(self, maps: Tensor, gradient: Tensor) -> Tensor:

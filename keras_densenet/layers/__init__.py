@@ -14,6 +14,7 @@ from keras_densenet.layers.question import (
     SubjectPairs,
     SumPairs,
     TotalOverPairs,
+    WordEmbedding,
 )
 
 __all__ = [
@@ -35,4 +36,5 @@ __all__ = [
     "SumPairs",
     "TotalOverPairs",
     "Transition",
+    "WordEmbedding",
 ]

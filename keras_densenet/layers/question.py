@@ -1,4 +1,4 @@
-"""The layers through which questions enter a model: FiLM, and a relation network's pairs."""
+"""The layers through which questions enter a model: words, FiLM, and a relation network's pairs."""
 
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
@@ -10,6 +10,18 @@ from keras import ops
 
 from keras_densenet.layers.common import register
 from keras_densenet.utils.types import Shape, Tensor
+
+
+@register
+class WordEmbedding(keras.layers.Embedding):
+    """Keras's `Embedding`, which also stores the word for each id. The word for 0, the padding, is empty."""
+
+    def __init__(self, vocabulary: Sequence[str], output_dim: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs | {"input_dim": len(vocabulary), "output_dim": output_dim})
+        self.vocabulary = tuple(vocabulary)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"vocabulary": list(self.vocabulary)}
 
 
 def modulate(maps: Tensor, film: Tensor) -> Tensor:
@@ -90,7 +102,7 @@ class MixSubjects(keras.Layer):
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:
         maps, weights = inputs
-        rows = ops.reshape(maps, (ops.shape(weights)[0], weights.shape[-1], -1))
+        rows = ops.reshape(maps, (ops.shape(weights)[0], ops.shape(weights)[-1], -1))
         return ops.reshape(ops.matmul(weights, rows), (-1, *ops.shape(maps)[1:]))
 
     def compute_output_shape(self, input_shape: Sequence[Shape]) -> Shape:

@@ -15,7 +15,7 @@ from keras import ops
 
 from keras_densenet.data.resizing import ImageSpec
 from keras_densenet.errors import InputError, check_choice, check_integer
-from keras_densenet.layers import ImagenetScaling, LabelledDense, Transition
+from keras_densenet.layers import ImagenetScaling, LabelledDense, Transition, WordEmbedding
 from keras_densenet.layers.inputs import imagenet_scaling
 from keras_densenet.models.densenet import DEFAULT_IMAGE_SIZE
 from keras_densenet.models.graphs import DENSE_LAYERS, has_graph, operations_of, replay
@@ -41,6 +41,7 @@ class ModelSpec:
         labels: a name for each column of `probabilities`. A binary model has two: no, then yes.
         thresholds: for "labels", the probability from which each is present.
         backbones: the number of networks that read the image.
+        vocabulary: for a model that reads questions as words, the word for each token id.
     """
 
     image: ImageSpec
@@ -50,6 +51,7 @@ class ModelSpec:
     labels: tuple[str, ...] = ()
     thresholds: tuple[float, ...] | None = None
     backbones: int = 1
+    vocabulary: tuple[str, ...] = ()
 
     def model_inputs(self, inputs: dict[str, Tensor]) -> Any:
         """The model's argument, from an "image" in 0–255 and, if it takes them, "questions"."""
@@ -106,6 +108,11 @@ def answers_questions(model: keras.Model) -> bool:
     return isinstance(inputs, dict) and set(inputs) == {"image", "questions"}
 
 
+def reads_words(model: keras.Model) -> bool:
+    """Whether it takes questions as token ids, where a Sort-of-CLEVR model takes vectors."""
+    return answers_questions(model) and bool(spec_of(model).vocabulary)
+
+
 def image_shape(model: keras.Model) -> tuple[int, ...]:
     """Height, width and channels. A side that is free gets the usual size."""
     image = model.input["image"] if answers_questions(model) else model.inputs[0]
@@ -118,9 +125,12 @@ def spec_of(model: keras.Model, scaling: str | None = None) -> ModelSpec:
     operations = list(operations_of(model)) if has_graph(model) else []
     heads = [each for each in operations if hasattr(each, "kernel")]
     head = heads[-1] if heads and isinstance(heads[-1], LabelledDense) else None
+    stored = [each for each in operations if isinstance(each, ImagenetScaling)]
+    stored_spec = stored[0].image_spec if stored else {}
     if answers_questions(model):
-        scaling = _caller_scaling(model, True, scaling)
-        return ModelSpec(ImageSpec(image_shape(model)), scaling, "answers", labels=_labels(model, head))
+        words = next((each.vocabulary for each in operations if isinstance(each, WordEmbedding)), ())
+        image, scaling = ImageSpec(image_shape(model), **stored_spec), _caller_scaling(model, True, scaling)
+        return ModelSpec(image, scaling, "answers", labels=_labels(model, head), vocabulary=words)
     takes_one_image = operations and [len(tensor.shape) for tensor in model.inputs] == [4]
     if not (
         takes_one_image
@@ -129,10 +139,10 @@ def spec_of(model: keras.Model, scaling: str | None = None) -> ModelSpec:
     ):
         raise InputError(f"The model {model.name!r} is not an image classifier built with keras_densenet.")
 
-    probe, stored = probe_model(model), [each for each in operations if isinstance(each, ImagenetScaling)]
+    probe = probe_model(model)
     # A stored mean and deviation may be unusual, and still settle it.
     scales = probe.scales_pixels() or operations[1:2] == stored[:1]
-    image = ImageSpec(image_shape(model), **(stored[0].image_spec if stored else {}))
+    image = ImageSpec(image_shape(model), **stored_spec)
     output, logits = _kind_of_output(model, probe.output)
     labels = () if output == "features" else _labels(model, head)
     if output == "binary" and len(labels) == 1:
