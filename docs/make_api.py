@@ -23,7 +23,8 @@ INTRODUCTION = """\
 
 `make docs` writes this page from the docstrings. The examples assume `import keras_densenet as kd`,
 `import sort_of_clevr as soc` and `import tuning`; a small classifier `model` for 32×32 images of the
-classes in `photos/blue` and `photos/red`; and one scene, as `scenes` and as `scene.png`.
+classes in `photos/blue` and `photos/red`; `questions.csv`, which asks each photo's colour; and one scene, as
+`scenes` and as `scene.png`.
 """
 
 

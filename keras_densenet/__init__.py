@@ -22,6 +22,10 @@ from keras_densenet.models.densenet import (
 )
 from keras_densenet.models.freezing import freeze, unfreeze
 from keras_densenet.models.vqa import DilatedDenseNetVQA
+from keras_densenet.questions.asking import ask
+from keras_densenet.questions.evaluation import evaluate_questions
+from keras_densenet.questions.settings import QuestionTraining
+from keras_densenet.questions.task import train_on_questions
 from keras_densenet.serving.exporter import export
 from keras_densenet.training.devices import all_devices
 
@@ -42,13 +46,16 @@ __all__ = [
     "ExportError",
     "Finetuning",
     "InputError",
+    "QuestionTraining",
     "RelationNetworkVQA",
     "WriteError",
     "all_devices",
     "applications",
+    "ask",
     "classify",
     "embed",
     "evaluate",
+    "evaluate_questions",
     "export",
     "finetune",
     "freeze",
@@ -56,6 +63,7 @@ __all__ = [
     "grad_cam",
     "layers",
     "reference_kernels",
+    "train_on_questions",
     "training",
     "unfreeze",
 ]

@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras import ops
 
 from keras_densenet.errors import InputError, check_choice
-from keras_densenet.models.spec import answers_questions
+from keras_densenet.models.spec import answers_questions, reads_words
 from keras_densenet.utils.types import Tensor
 from sort_of_clevr.answers import ANSWERS
 from sort_of_clevr.questions import FAMILIES, NARROW, PER_FAMILY, SUBTYPES, WIDE, decode, families
@@ -60,6 +60,8 @@ def data_settings_of(model: keras.Model) -> dict[str, Any]:
         raise InputError(
             f"The model {model.name!r} answers no questions. Use a model.keras that `train` wrote."
         )
+    if reads_words(model):
+        raise InputError(f"The model {model.name!r} reads words. Use `kd.ask` or `kd.evaluate_questions`.")
     image = tuple(model.input["image"].shape[1:])
     width = model.input["questions"].shape[-1]
     answers = model.output.shape[-1]

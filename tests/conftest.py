@@ -18,6 +18,7 @@ import sort_of_clevr as soc
 from keras_densenet.classifier import settings
 from keras_densenet.utils.files import load_model, save_model
 from tests.helpers import TINY_RECIPE, disturb, made_weights, pixels
+from tests.made_questions import TINY_QUESTIONS, made_questions, write_table
 
 gc.set_threshold(100_000)  # Graphs are millions of small objects, which the collector would walk often.
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
@@ -90,6 +91,21 @@ def classifier_file(classifier, tmp_path_factory):
     path = tmp_path_factory.mktemp("classifier") / "model.keras"
     save_model(classifier, path)
     return path
+
+
+@pytest.fixture(scope="session")
+def questions_run(tmp_path_factory):
+    """A folder with questions.csv, its images, and a finished run in run/."""
+    folder = tmp_path_factory.mktemp("questions")
+    kd.train_on_questions(
+        write_table(folder, made_questions(folder)), folder / "run", **TINY_QUESTIONS, verbose=0
+    )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def words_model(questions_run):
+    return load_model(questions_run / "run" / "model.keras")
 
 
 @pytest.fixture

@@ -95,6 +95,8 @@ def test_a_docstrings_example_runs(run_examples, tiny_weights, name):
         Path("photos", colour).mkdir(parents=True)
         for index in range(4):
             Image.new("RGB", (40 + index, 40), colour).save(f"photos/{colour}/{index}.png")
+    rows = [f"{path},What colour is it?,{path.parent.name}\n" for path in Path("photos").glob("*/*")]
+    Path("questions.csv").write_text("".join(["image,question,answer\n", *rows]))
     scenes = soc.Scenes([[(10, 10), (25, 12), (60, 60), (40, 40), (12, 60), (60, 10)]], [[0, 1, 0, 0, 1, 0]])
     Image.fromarray(soc.render(scenes)[0].numpy()).save("scene.png")
     model = kd.DenseNet((1,), 2, input_shape=(32, 32, 3), classes=2, labels=["blue", "red"])

@@ -23,6 +23,7 @@ FOLDERS = [
     "models",
     "training",
     "classifier",
+    "questions",
     "serving",
     "applications",
 ]

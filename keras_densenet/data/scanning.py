@@ -42,12 +42,16 @@ def scan_files(paths: Sequence[Path], needed_side: int) -> dict[Path, FileInfo]:
         is_blank = (values[0] == values[0, 0]).all() and (values == values[0]).all()
         picture = None if is_blank else f"{values.shape}{_digest(values.tobytes())}"
         return FileInfo(
-            _digest(path.read_bytes()), picture, image.extremes() if isinstance(image, DeepImage) else None
+            file_digest(path), picture, image.extremes() if isinstance(image, DeepImage) else None
         )
 
     results = dict(zip(paths, prefetch_map(scan, paths, ahead=64), strict=True))
     raise_unreadable([str(each) for each in results.values() if isinstance(each, InputError)])
     return {path: each for path, each in results.items() if isinstance(each, FileInfo)}
+
+
+def file_digest(path: Path) -> str:
+    return _digest(path.read_bytes())
 
 
 def _digest(content: bytes) -> str:

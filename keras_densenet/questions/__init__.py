@@ -1,0 +1,1 @@
+"""The task of answering a user's own questions about images."""
