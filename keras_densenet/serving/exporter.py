@@ -71,8 +71,9 @@ def export(
 
 
 def _float32_copy(model: keras.Model) -> keras.Model:
-    def in_float32(layer: keras.Layer) -> keras.Layer:
-        return type(layer).from_config(layer.get_config() | {"dtype": "float32"})
+    def in_float32(operation: keras.Operation) -> keras.Operation:
+        dtype = {"dtype": "float32"} if isinstance(operation, keras.Layer) else {}
+        return type(operation).from_config(operation.get_config() | dtype)
 
     copy = keras.models.clone_model(as_functional(model), clone_function=in_float32, recursive=True)
     copy.set_weights(model.get_weights())
@@ -84,7 +85,11 @@ def _sample(model: keras.Model, spec: ModelSpec, images: int, questions: int) ->
     random = np.random.default_rng(images)
     pixels = random.uniform(0, 255, (images, *image_shape(model)))
     inputs: dict[str, Any] = {"image": pixels.astype("float32")}
-    if answers_questions(model):
+    if spec.vocabulary:
+        tokens = random.integers(1, len(spec.vocabulary), (images, questions, 4 + questions), "int32")
+        tokens[:, 1:, -3:] = 0
+        inputs["questions"] = tokens
+    elif answers_questions(model):
         width = model.input["questions"].shape[-1]
         inputs["questions"] = np.eye(width, dtype="float32")[random.integers(width, size=(images, questions))]
     expected = model.predict_on_batch(spec.model_inputs(inputs))

@@ -11,7 +11,7 @@ import tensorflow as tf
 import tf2onnx
 
 from keras_densenet.models.spec import ModelSpec
-from keras_densenet.serving.signature import Served, input_specs, named_function, output_labels
+from keras_densenet.serving.signature import Served, input_specs, named_function, word_lists
 
 OPSET = 17
 
@@ -21,9 +21,8 @@ def write(model: keras.Model, spec: ModelSpec, path: Path) -> None:
     function = tf.function(named_function(model, spec), input_signature=specs, autograph=False)
     proto, _ = tf2onnx.convert.from_function(function, specs, opset=OPSET)
     _pad_explicitly(proto.graph)
-    onnx.helper.set_model_props(
-        proto, {"labels": json.dumps(output_labels(spec)), "spec": json.dumps(asdict(spec))}
-    )
+    metadata = {**word_lists(spec), "spec": asdict(spec)}
+    onnx.helper.set_model_props(proto, {name: json.dumps(each) for name, each in metadata.items()})
     path.write_bytes(proto.SerializeToString())
 
 

@@ -14,7 +14,10 @@ type Served = Callable[[dict[str, np.ndarray]], np.ndarray]
 
 def input_specs(model: keras.Model) -> dict[str, tf.TensorSpec]:
     inputs = model.input if answers_questions(model) else {"image": model.inputs[0]}
-    return {name: tf.TensorSpec((None, *inputs[name].shape[1:]), tf.float32, name) for name in sorted(inputs)}
+    return {
+        name: tf.TensorSpec((None, *each.shape[1:]), tf.int32 if each.dtype == "int32" else tf.float32, name)
+        for name, each in sorted(inputs.items())
+    }
 
 
 def named_function(model: keras.Model, spec: ModelSpec) -> Callable[..., dict[str, Any]]:
@@ -34,16 +37,29 @@ def output_labels(spec: ModelSpec) -> list[str]:
     return list(spec.labels[1:] if spec.output == "binary" else spec.labels)
 
 
-def signed_archive(model: keras.Model, spec: ModelSpec) -> keras.export.ExportArchive:
-    """An archive with the signatures "serving_default", and "labels" from indices to names."""
+def word_lists(spec: ModelSpec) -> dict[str, list[str]]:
+    """What every format carries: the "labels", and the "vocabulary" of a model that reads words."""
+    return {"labels": output_labels(spec)} | (
+        {"vocabulary": list(spec.vocabulary)} if spec.vocabulary else {}
+    )
+
+
+def signed_archive(
+    model: keras.Model, spec: ModelSpec, name: str = "serving_default"
+) -> keras.export.ExportArchive:
+    """An archive with the model as the signature `name`, and "labels" from indices to names.
+
+    With a vocabulary, "vocabulary" returns all of it.
+    """
     labels, archive = output_labels(spec), keras.export.ExportArchive()
     archive.track(model)
-    archive.add_endpoint("serving_default", named_function(model, spec), list(input_specs(model).values()))
-    if not labels:
-        return archive
-    archive.add_endpoint(
-        "labels",
-        lambda indices: {"labels": tf.gather(labels, indices)},
-        [tf.TensorSpec((None,), tf.int32, "indices")],
-    )
+    archive.add_endpoint(name, named_function(model, spec), list(input_specs(model).values()))
+    if labels:
+        archive.add_endpoint(
+            "labels",
+            lambda indices: {"labels": tf.gather(labels, indices)},
+            [tf.TensorSpec((None,), tf.int32, "indices")],
+        )
+    if spec.vocabulary:
+        archive.add_endpoint("vocabulary", lambda: {"vocabulary": tf.constant(spec.vocabulary)}, [])
     return archive

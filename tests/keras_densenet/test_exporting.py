@@ -179,3 +179,10 @@ def test_a_headless_model_exports_features_and_scaling_is_never_assumed(tmp_path
     assert "classify_bytes" not in signatures
     found = signatures["serving_default"](image=images)["features"]
     assert_allclose(found, trunk.predict_on_batch(images / 255), atol=1e-4)
+
+
+@pytest.mark.once
+def test_a_model_with_bare_operations_is_exported(classifier, tmp_path):
+    image = keras.Input((32, 32, 3))
+    model = keras.Model(image, classifier(keras.ops.flip(image, axis=2)))
+    assert kd.export(model, tmp_path / "served") < 1e-4
