@@ -73,6 +73,19 @@ def show_class_scores(split: str, scores: Mapping[str, Any]) -> None:
     say(f"On {scores['images']:,} images ({split}): {', '.join(overall)}")
 
 
+def show_answer_scores(split: str, scores: Mapping[str, Any]) -> None:
+    show_table(
+        ("Type", "Questions", "Accuracy", "Blind guess"),
+        (
+            (name, f"{row['questions']:,}", f"{row['accuracy']:.2%}", f"{row['blind_accuracy']:.2%}")
+            for name, row in (("all", scores), *scores["types"].items())
+        ),
+    )
+    say(f"On {scores['images']:,} images ({split}). The blind guess is each question's commonest answer.")
+    if scores["unknown_answers"]:
+        say(f"{scores['unknown_answers']:,} answers are not among the model's, and count as wrong.")
+
+
 def show_contents(folder: Path) -> None:
     entries = sorted(
         entry
@@ -85,12 +98,7 @@ def show_contents(folder: Path) -> None:
 def show_summary(summary: Mapping[str, Any], console: Console) -> None:
     """How a dataset was read."""
     splits, (black, white) = summary["splits"], summary["pixel_range"]
-    lines = [
-        f"{purpose.capitalize()}: {', '.join(names)}"
-        for purpose, names in summary["columns"].items()
-        if names
-    ]
-    lines = [f"Columns. {'. '.join(lines)}."] if lines else []
+    lines = _columns_line(summary)
     kind = "any number of labels" if summary["multi_label"] else "one class"
     groups = f", in {summary['groups']:,} groups" if summary["groups"] else ""
     lines.append(
@@ -101,3 +109,24 @@ def show_summary(summary: Mapping[str, Any], console: Console) -> None:
     show_table(("Class", *map(str.capitalize, splits)), [("all images", *splits.values()), *counts], console)
     for line in summary["notes"]:
         console.print(printable(line), soft_wrap=True)
+
+
+def show_questions(summary: Mapping[str, Any], console: Console) -> None:
+    """How a table of questions was read."""
+    answers, (height, width) = summary["answers"], summary["image_size"]
+    lines = [
+        *_columns_line(summary),
+        f"{summary['words']:,} words, and {len(answers):,} answers: {', '.join(answers[:20])}"
+        + (", …" if len(answers) > 20 else "."),
+        f"Images are fitted to {height}×{width}, for {summary['epochs']} epochs.",
+    ]
+    console.print(printable("\n".join(lines)), soft_wrap=True)
+    counts = [("images", *summary["splits"].values()), ("questions", *summary["questions"].values())]
+    show_table(("", *map(str.capitalize, summary["splits"])), counts, console)
+    for line in summary["notes"]:
+        console.print(printable(line), soft_wrap=True)
+
+
+def _columns_line(summary: Mapping[str, Any]) -> list[str]:
+    used = [f"{role.capitalize()}: {', '.join(names)}" for role, names in summary["columns"].items() if names]
+    return [f"Columns. {'. '.join(used)}."] if used else []

@@ -1,6 +1,6 @@
 """Options that several commands share. One that is left out is None, and the library's default applies."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -53,10 +53,8 @@ Resize = Annotated[
     Literal["pad", "squash", "crop"] | None,
     Option(help="How an image is fitted to the size. Only crop loses part of it."),
 ]
-DataFile = Annotated[
-    Path | None,
-    Option(help="An .npz from `generate`, or the common generator's pickle, in place of new scenes."),
-]
+DryRun = Annotated[bool, Option("--dry-run", help="Print how the data is read, and stop.")]
+DryRunJson = Annotated[bool, Option("--json", help="With --dry-run, print JSON.")]
 
 Scaling = Annotated[
     Literal["imagenet", "unit", "none"] | None,
@@ -72,6 +70,11 @@ SplitColumn = Annotated[
 GroupColumn = Annotated[
     str | None,
     Option(metavar="NAME", help="In a CSV file, the patient or other group to keep together, or none."),
+]
+QuestionColumn = Annotated[str | None, Option(metavar="NAME", help="In a table, the column of questions.")]
+AnswerColumn = Annotated[str | None, Option(metavar="NAME", help="In a table, the column of answers.")]
+TypeColumn = Annotated[
+    str | None, Option(metavar="NAME", help="In a table, the column of question types, or none.")
 ]
 Uncertain = Annotated[
     Literal["ignore", "0", "1"] | None, Option(help="In a CSV file, what an uncertain label counts as.")
@@ -100,6 +103,12 @@ def given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def refuse_given(options: Mapping[str, Any], names: Iterable[str], reason: str) -> None:
+    for name in names:
+        if options[name] not in (None, ()) and options[name] is not False:
+            raise BadParameter(f"--{name.replace('_', '-')} {reason}.")
+
+
 def explanation_folder(explain: bool, out: Path | None) -> Path | None:
     if out and not explain:
         raise BadParameter("--out is for the heat maps that --explain draws, or for classify a .csv file.")
@@ -111,7 +120,7 @@ def table_options(options: Mapping[str, Any]) -> dict[str, Any]:
     names = {
         "label_column": "labels",
         "label_separator": "separator",
-        **{f"{each}_column": each for each in ("path", "split", "group")},
+        **{f"{each}_column": each for each in ("path", "split", "group", "question", "answer", "type")},
     }
     names |= {name: name for name in ("image_folder", "uncertain", "multi_label")}
     return {field: options[option] for option, field in names.items() if options.get(option)}

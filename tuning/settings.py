@@ -7,6 +7,7 @@ from typing import Any
 import keras_densenet as kd
 from keras_densenet.classifier.task import ClassifierTask
 from keras_densenet.errors import InputError, check_choice, check_integer
+from keras_densenet.questions.task import QuestionsTask
 from keras_densenet.training.folders import read_settings
 from keras_densenet.utils.types import PathLike
 from tuning.default_task import stored_recipe, task_for_recipe, trial_recipe
@@ -16,6 +17,8 @@ from tuning.space import PRETRAINED_SPACE, SearchSpace
 TUNERS = ("bayesian", "hyperband", "random")
 DEFAULT_MAX_TRIALS = 10
 MAX_TRIALS = 10_000
+# For each kind of settings that goes with a user's own data, its task.
+OWN_DATA_TASKS: dict[type, Any] = {kd.Finetuning: ClassifierTask, kd.QuestionTraining: QuestionsTask}
 
 
 @dataclass(frozen=True)
@@ -23,13 +26,13 @@ class Search:
     """The settings of `search`.
 
     Args:
-        recipe: the settings that every trial shares: the default task's, or a `kd.Finetuning` for images of
-            your own. Its `epochs` is the most that a model trains for.
-        space: by default, growth rate, dilation base and dropout; from pretrained weights, learning rate
-            and dropout.
+        recipe: the settings that every trial shares: the default task's, or for data of your own a
+            `kd.Finetuning` or a `kd.QuestionTraining`. Its `epochs` is the most that a model trains for.
+        space: by default, growth rate, dilation base and dropout; for a classifier from pretrained
+            weights, learning rate and dropout.
         max_trials: a cap on the trials, including Hyperband's promotions. None is 10, or all of
             Hyperband's brackets.
-        data, columns: with a `kd.Finetuning`, as for `kd.finetune`.
+        data, columns: as for `kd.finetune` or `kd.train_on_questions`.
     """
 
     recipe: Any = field(default_factory=trial_recipe)
@@ -44,9 +47,9 @@ class Search:
         check_choice("tuner", self.tuner, TUNERS)
         if self.max_trials is not None:
             check_integer("max_trials", self.max_trials, high=MAX_TRIALS)
-        if isinstance(self.recipe, kd.Finetuning) != (self.data is not None):
+        if (type(self.recipe) in OWN_DATA_TASKS) != (self.data is not None):
             raise InputError(
-                "A search takes `data` together with a Finetuning as its recipe, and not otherwise."
+                "A search takes `data` together with a Finetuning or a QuestionTraining, and not otherwise."
             )
         if self.tuner == "hyperband" and isinstance(self.recipe, kd.Finetuning):
             # Its first round is one epoch, in which a frozen trunk would make all trials alike.
@@ -67,7 +70,7 @@ def hypermodel_for(search: Search) -> TaskHyperModel:
     task = (
         task_for_recipe(search.recipe)
         if search.data is None
-        else ClassifierTask(search.data, search.recipe, search.columns)
+        else OWN_DATA_TASKS[type(search.recipe)](search.data, search.recipe, search.columns)
     )
     return TaskHyperModel(task, search.space)
 
@@ -85,20 +88,17 @@ def search_identity(search: Search, hypermodel: TaskHyperModel) -> dict[str, Any
         return identity
     columns = asdict(search.columns or kd.Columns())
     columns["image_folder"] = columns["image_folder"] and str(Path(columns["image_folder"]).absolute())
-    return identity | {"images": str(Path(search.data).absolute()), "columns": columns}
+    kind = "questions" if isinstance(search.recipe, kd.QuestionTraining) else "images"
+    return identity | {kind: str(Path(search.data).absolute()), "columns": columns}
 
 
 def stored_hypermodel(folder: Path) -> TaskHyperModel:
     """The HyperModel of the search in a folder, for its workers and trials."""
     stored = read_settings(folder, "tune")
     space = SearchSpace.of(stored["space"])
-    if "images" in stored:
-        search = Search(
-            kd.Finetuning(**stored["recipe"]),
-            space,
-            data=stored["images"],
-            columns=kd.Columns(**stored["columns"]),
-        )
+    if data := stored.get("images") or stored.get("questions"):
+        recipe = (kd.Finetuning if "images" in stored else kd.QuestionTraining)(**stored["recipe"])
+        search = Search(recipe, space, data=data, columns=kd.Columns(**stored["columns"]))
     else:
         search = Search(stored_recipe(stored["recipe"]), space)
     hypermodel = hypermodel_for(search)

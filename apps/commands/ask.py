@@ -5,9 +5,9 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from apps import options
-from apps.console import say, show_json
+from apps.console import note, say, show_json
 from apps.options import explanation_folder, given
-from apps.runtime import running
+from apps.runtime import import_quietly, running
 
 
 def ask(
@@ -15,7 +15,7 @@ def ask(
         list[str],
         Argument(
             metavar="[MODEL] IMAGE QUESTION",
-            help="A .keras file, unless a shipped model is to answer; a picture of one scene; and a "
+            help="A .keras file, unless a shipped model is to answer; an image; and a "
             'question such as "what shape is the object closest to the red one?"',
         ),
     ],
@@ -23,25 +23,35 @@ def ask(
     out: options.ExplainFolder = None,
     as_is: Annotated[
         bool,
-        Option("--as-is", help="Do not clean or check the picture: for a model trained on other pictures."),
+        Option("--as-is", help="For a Sort-of-CLEVR model: do not clean or check the picture."),
     ] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Ask a model a question about a Sort-of-CLEVR image."""
+    """Ask a model a question about an image: a Sort-of-CLEVR scene, or one like those it was trained on."""
     if len(words) not in (2, 3) or words[-2].endswith(".keras"):
         raise BadParameter("Give [MODEL] IMAGE QUESTION, with the question in quotes.")
     *model, image, question = words
     folder = explanation_folder(explain, out)
-    with running():
-        import sort_of_clevr as soc
+    with running(needs_tensorflow=False):
+        import keras_densenet as kd
+        from keras_densenet.models.spec import reads_words
         from keras_densenet.utils.files import load_model
-        from sort_of_clevr.inference import pretrained_model_for
 
-        loaded = load_model(*model) if model else pretrained_model_for(question)
-        reply = soc.ask(loaded, image, question, folder, clean=not as_is)
-        if as_json:
-            show_json(given(**reply._asdict()))
+        loaded = load_model(*model) if model else None
+        if loaded and reads_words(loaded):
+            reply = kd.ask(loaded, image, question, folder)._asdict()
         else:
-            say(f"{reply.answer} ({reply.probability:.1%})")
-            if reply.explanation:
-                say(f"Wrote {reply.explanation}")
+            import_quietly("tensorflow")
+            import sort_of_clevr as soc
+            from sort_of_clevr.inference import pretrained_model_for
+
+            loaded = loaded or pretrained_model_for(question)
+            reply = soc.ask(loaded, image, question, folder, clean=not as_is)._asdict()
+        if as_json:
+            show_json(given(**reply))
+            return
+        say(f"{reply['answer']} ({reply['probability']:.1%})")
+        if reply.get("unknown_words"):
+            note(f"Left out words that the model has never seen: {', '.join(reply['unknown_words'])}")
+        if reply["explanation"]:
+            say(f"Wrote {reply['explanation']}")

@@ -1,14 +1,15 @@
 """`keras-densenet evaluate`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Context, Option
 
 from apps import options
-from apps.console import show_accuracy, show_class_scores, show_json
-from apps.options import given, table_options
-from apps.runtime import import_quietly, running
+from apps.console import show_accuracy, show_answer_scores, show_class_scores, show_contents, show_json
+from apps.options import given, refuse_given, table_options
+from apps.runtime import import_quietly, new_run_folder, running
 
 
 def evaluate(
@@ -19,13 +20,13 @@ def evaluate(
     data: Annotated[
         Path | None,
         Option(
-            help="For a classifier, a folder or a CSV file, as for `finetune`. "
-            "Otherwise an .npz or a pickle, in place of generated scenes."
+            help="Data of the kind that the model was trained on, as `finetune` or `train` reads it. "
+            "A Sort-of-CLEVR model is scored on generated scenes without it."
         ),
     ] = None,
     split: Annotated[
         Literal["train", "validation", "test"] | None,
-        Option(help="The split to score, by default test. validation may be one that finetune held out."),
+        Option(help="The split to score, by default test. validation may be one that the run held out."),
     ] = None,
     seed: Annotated[
         int | None, Option(help="The seed of the scenes. Give a run's seed to repeat its scores.")
@@ -37,26 +38,38 @@ def evaluate(
     positive: Annotated[
         str | None, Option(help="For a model with one unit, the class that it says yes to.")
     ] = None,
+    out: Annotated[
+        Path | None,
+        Option(
+            help="For your own questions, a new folder for predictions and mistakes. By default, under runs/."
+        ),
+    ] = None,
     as_json: options.AsJson = False,
     path_column: options.PathColumn = None,
     label_column: options.LabelColumns = None,
     label_separator: options.LabelSeparator = None,
     multi_label: options.MultiLabel = False,
     uncertain: options.Uncertain = None,
+    question_column: options.QuestionColumn = None,
+    answer_column: options.AnswerColumn = None,
+    type_column: options.TypeColumn = None,
     split_column: options.SplitColumn = None,
     image_folder: options.ImageFolder = None,
 ) -> None:
-    """Score a model on Sort-of-CLEVR, or on your own images."""
+    """Score a model on Sort-of-CLEVR, or on your own images or questions."""
     if data and seed:
         raise BadParameter("--seed is for generated scenes, so it does not go with --data.")
     if model and ternary:
         raise BadParameter("--ternary chooses a shipped model, so it does not go with MODEL.")
     with running(needs_tensorflow=False):
         import keras_densenet as kd
-        from keras_densenet.models.spec import answers_questions
+        from keras_densenet.models.spec import answers_questions, reads_words
         from keras_densenet.utils.files import load_model
 
         loaded = load_model(model) if model else None
+        if model and reads_words(loaded):
+            return _on_questions(loaded, model, data, context.params)
+        refuse_given(context.params, ["out"], "is for a model that was trained on your own questions")
         if loaded and not answers_questions(loaded):
             if data is None:
                 raise kd.InputError(
@@ -72,10 +85,21 @@ def evaluate(
         else:
             scores = _on_scenes(loaded, data, split or "test", seed, ternary)
             show, split_name = show_accuracy, split or "test"
-        if as_json:
-            show_json(scores)
-        else:
-            show(split_name, scores)
+        return show_json(scores) if as_json else show(split_name, scores)
+
+
+def _on_questions(model: Any, path: Path, data: Path | None, params: Mapping[str, Any]) -> None:
+    import keras_densenet as kd
+
+    refuse_given(params, ("scaling", "positive"), "is for a classifier")
+    if data is None:
+        raise kd.InputError(f"{path} answers questions of your own. Give --data, a table of them.")
+    folder, columns = Path(params["out"] or new_run_folder("evaluate")), kd.Columns(**table_options(params))
+    scores = kd.evaluate_questions(model, data, params["split"], columns, out=folder, run=path.parent)
+    if params["as_json"]:
+        return show_json(scores | {"folder": str(folder)})
+    show_answer_scores(scores["split"], scores)
+    return show_contents(folder)
 
 
 def _on_scenes(model: Any, data: Path | None, split: str, seed: int | None, ternary: bool) -> dict[str, Any]:

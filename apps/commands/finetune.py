@@ -24,8 +24,8 @@ def finetune(
         ),
     ],
     out: options.RunFolder = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Print how DATA is read, and stop.")] = False,
-    as_json: Annotated[bool, Option("--json", help="With --dry-run, print JSON.")] = False,
+    dry_run: options.DryRun = False,
+    as_json: options.DryRunJson = False,
     model: Annotated[
         Literal["densenet121", "densenet161", "densenet169", "densenet201", "densenet264"] | None,
         Option(help="The network."),

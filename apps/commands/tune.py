@@ -9,7 +9,16 @@ from typing import Annotated, Any, Literal
 from typer import BadParameter, Context, Option
 
 from apps import options
-from apps.console import messages, note, say, show_contents, show_json, show_summary, show_table
+from apps.console import (
+    messages,
+    note,
+    say,
+    show_contents,
+    show_json,
+    show_questions,
+    show_summary,
+    show_table,
+)
 from apps.options import given, table_options
 from apps.runtime import new_run_folder, running
 
@@ -36,7 +45,8 @@ def tune(
     assignments: options.Assignments = None,
     show_settings: options.ShowSettings = False,
     data: Annotated[
-        Path | None, Option(help="Your own images, as for `finetune`; or scenes, as for `train`.")
+        Path | None,
+        Option(help="Your own images, as for `finetune`; or questions or scenes, as for `train`."),
     ] = None,
     weights: options.Weights = None,
     resize: options.Resize = None,
@@ -51,6 +61,9 @@ def tune(
     label_separator: options.LabelSeparator = None,
     multi_label: options.MultiLabel = False,
     uncertain: options.Uncertain = None,
+    question_column: options.QuestionColumn = None,
+    answer_column: options.AnswerColumn = None,
+    type_column: options.TypeColumn = None,
     split_column: options.SplitColumn = None,
     group_column: options.GroupColumn = None,
     image_folder: options.ImageFolder = None,
@@ -64,8 +77,8 @@ def tune(
 ) -> None:
     """Search for the settings with the best validation score.
 
-    By default: growth rate, dilation base and dropout; from pretrained weights, learning rate and
-    dropout. To see the settings and candidates that you leave out, add --show-settings.
+    By default: growth rate, dilation base and dropout; for a classifier from pretrained weights,
+    learning rate and dropout. To see the settings and candidates that you leave out, add --show-settings.
     """
     candidates = given(
         growth_rate=_numbers("--growth-rates", growth_rates, int),
@@ -98,11 +111,11 @@ def _plan(params: dict[str, Any], data: Path | None, candidates: dict[str, Any])
     import sort_of_clevr as soc
     import tuning
     from apps import settings
-    from keras_densenet.data.tables.reading import TABLE_SUFFIXES
+    from keras_densenet.questions.reading import holds_questions, is_table
     from tuning.default_task import trial_recipe
     from tuning.settings import default_space
 
-    on_images = data and (data.is_dir() or data.suffix.lower() in TABLE_SUFFIXES)
+    on_images = data and (data.is_dir() or is_table(data))
     table = table_options(params)
     foreign = ("preset", "ternary", "train_scenes") if on_images else ("weights", "resize")
     if any(params[name] is not None for name in foreign) or (table and not on_images):
@@ -110,17 +123,20 @@ def _plan(params: dict[str, Any], data: Path | None, candidates: dict[str, Any])
             "--preset, --ternary and --train-scenes are for scenes; --weights, "
             "--resize and the options for a CSV file are for images."
         )
-    kind = kd.Finetuning if on_images else soc.Recipe
+    kind: Any = soc.Recipe
+    if data and on_images:
+        kind = kd.QuestionTraining if holds_questions(data, kd.Columns(**table)) else kd.Finetuning
     changes = settings.from_options(kind, params)
     candidates |= settings.search_candidates(kind, params["search"] or ())
     settings.check_all_used(dict.fromkeys(candidates.keys() & changes.keys(), "it is searched"))
-    recipe: Any = kd.Finetuning(**changes) if on_images else trial_recipe(**changes)
+    recipe: Any = kind(**changes) if on_images else trial_recipe(**changes)
     defaults = default_space(recipe).candidates()
     space = tuning.SearchSpace.of(
         defaults | candidates | {name: [changes[name]] for name in defaults if name in changes}
     )
     if on_images:
-        again = ["finetune", str(data), *_table_flags(params)]
+        command = ["finetune"] if kind is kd.Finetuning else ["train", "--data"]
+        again = [*command, str(data), *_table_flags(params)]
         return tuning.Search(recipe, space, data=data, columns=kd.Columns(**table)), again
     settings.check_all_used(recipe.unused_settings())
     again = [f"--set={name}={changes[name]}" for name in ("data", "ternary", "image_size") if name in changes]
@@ -148,6 +164,7 @@ def _search(search: Any, folder: Path, **parallelism: Any) -> None:
     import tuning
     from apps.progress import progress_bar
     from keras_densenet.classifier.task import ClassifierTask
+    from keras_densenet.questions.task import QuestionsTask
     from tuning.report import ranked, read_trials
     from tuning.settings import hypermodel_for
 
@@ -155,6 +172,8 @@ def _search(search: Any, folder: Path, **parallelism: Any) -> None:
     task, searched = hypermodel.task, list(search.space.candidates())
     if isinstance(task, ClassifierTask):
         show_summary(task.summary(), messages)
+    elif isinstance(task, QuestionsTask):
+        show_questions(task.summary(), messages)
 
     def outcome(result: dict[str, Any]) -> str:
         return (
