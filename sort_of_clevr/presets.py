@@ -22,6 +22,7 @@ DENSENET_FIELDS = (
     "stem_filters",
     "conditioning",
     "pooling",
+    "pool_norm",
     "question_units",
     "l2",
 )
@@ -49,6 +50,7 @@ class Recipe:
     stem_filters: tuple[int, ...] = STEM_FILTERS
     conditioning: str | None = "head"  # None is "pair" with ternary questions, and "subject" without.
     pooling: str = "avg"
+    pool_norm: bool | None = None
     question_units: int | None = None
     l2: float = 2e-5  # Its gradient is the paper's weight decay of 4e-5.
     # Arguments of the two baselines.

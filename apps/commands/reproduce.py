@@ -12,8 +12,11 @@ from apps.runtime import new_run_folder, running
 
 def reproduce(
     protocol: Annotated[
-        Literal["reduced", "ablation", "paper"] | None,
-        Option(help="The first fits a CPU. ablation: the two DenseNets on larger images. paper: for a GPU."),
+        Literal["reduced", "cpu", "ablation", "paper"] | None,
+        Option(
+            help="reduced: small models. cpu: the paper's architectures, narrower. "
+            "ablation: the two DenseNets on larger images. paper: for a GPU."
+        ),
     ] = None,
     seeds: Annotated[int | None, Option(help="The number of runs of each model.")] = None,
     epochs: options.Epochs = None,

@@ -52,6 +52,7 @@ def DilatedDenseNetVQA(
     conditioning: str = "head",
     subjects: int = 6,
     pooling: str = "avg",
+    pool_norm: bool | None = None,
     hidden_units: int = 256,
     question_units: int | None = None,
     l2: float = 0.0,
@@ -74,6 +75,8 @@ def DilatedDenseNetVQA(
             and the stages run once a subject. "pair": as many more may name a second subject, and
             the stages run once an unordered pair. "question": the stages run once a question.
         pooling: "avg" or "max", over the last feature map.
+        pool_norm: batch-normalise the pooled features, which hardly differ from image to image where most
+            is background. By default, only with the strided stem.
         hidden_units: the width of the MLP's hidden layer.
         question_units: the width of a hidden layer that the question passes before the MLP.
         labels: a name for each answer, saved and exported with the model.
@@ -122,7 +125,7 @@ def DilatedDenseNetVQA(
         weights, chosen = SubjectPairs(subjects, name="pairs")(questions)
         x = MixSubjects(name="film_pairs")([x, weights])
     x = POOLINGS[pooling](name="pool")(dense_stages(x, config)[-1])
-    if strided:
+    if strided if pool_norm is None else pool_norm:
         x = batch_norm(x, "pool_norm")
 
     # A dense layer on [features, question] is a sum of two, and the first needs no question.

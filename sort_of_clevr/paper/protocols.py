@@ -66,6 +66,24 @@ PROTOCOLS = {
             ),
             per_model={"cnn-rn": RELATION_NETWORK},
         ),
+        Protocol(
+            "cpu",
+            recipe(
+                "quick",
+                stem="plain",
+                blocks=(4, 4, 4),
+                growth_rate=16,
+                dilation_base=2,
+                conditioning="head",
+                question_units=None,
+                head_dropout=0.0,
+                pool_norm=True,
+                epochs=10,
+                learning_rate=1e-2,
+                validation_scenes=500,
+            ),
+            per_model={"cnn-rn": RELATION_NETWORK | {"epochs": 36, "fade_share": 0.1}},
+        ),
         # One undilated stage sees 79 pixels of the 128; with rates 1, 2, 4 and 8 it sees 255.
         Protocol(
             "ablation",

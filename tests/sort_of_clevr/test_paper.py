@@ -55,14 +55,17 @@ def test_the_four_models_get_the_same_budget():
 
 
 @pytest.mark.once
-def test_a_protocol_lists_each_models_departures_and_passes_a_change_to_all():
-    protocol, papers = soc.protocol("reduced"), soc.protocol("paper")
+def test_the_cpu_protocol_gives_the_papers_densenets_one_recipe_and_lists_each_departure():
+    protocol, papers = soc.protocol("cpu"), soc.protocol("paper")
+    densenets = [run for run in protocol.runs() if "densenet" in run.model]
+    assert differing(densenets) == {"model", "seed", "dilation_base"}
+    assert {(run.stem, run.blocks, run.conditioning) for run in densenets} == {("plain", (4, 4, 4), "head")}
     listed = protocol.departures()
     for ours, theirs in zip(protocol.runs(), papers.runs(), strict=True):
         for name in differing([ours, theirs]) - {"preset"}:
             found = listed.get(f"{name} of {ours.model}") or listed[name]
             assert found == (getattr(ours, name), getattr(theirs, name))
-    assert {run.learning_rate for run in soc.protocol("reduced", learning_rate=0.5).runs()} == {0.5}
+    assert {run.epochs for run in soc.protocol("cpu", epochs=2).runs()} == {2}
 
 
 @pytest.mark.once
