@@ -16,6 +16,10 @@ class Conv2D(keras.layers.Conv2D):
     """Keras's `Conv2D`, run by the CPU engine where that is chosen."""
 
     def call(self, inputs: Tensor, training: bool = False) -> Tensor:
+        if self.use_bias and self.kernel_size == self.strides == (1, 1) and self._is_plain():
+            # On a CPU, JAX trains this in half the time of the convolution.
+            rows = ops.matmul(ops.reshape(inputs, (-1, inputs.shape[-1])), self.kernel[0, 0]) + self.bias
+            return ops.reshape(self.activation(rows), (*ops.shape(inputs)[:-1], self.filters))
         kernels, size, stride = select_kernels(inputs, self, training), self.kernel_size[0], self.strides[0]
         if kernels is not CPU_ENGINE or not self._suits_engine(inputs):
             return super().call(inputs)
@@ -25,11 +29,14 @@ class Conv2D(keras.layers.Conv2D):
         step = Step(operation, kernel=ops.convert_to_tensor(self.kernel), stride=stride)
         return self.activation(kernels.run(inputs, [step], training).y)
 
+    def _is_plain(self) -> bool:
+        return (self.dilation_rate, self.groups, self.data_format) == ((1, 1), 1, "channels_last")
+
     def _suits_engine(self, inputs: Tensor) -> bool:
         """Whether it is square, dense and without bias, and pads all sides alike."""
         size, stride = self.kernel_size[0], self.strides[0]
-        settings = self.kernel_size, self.strides, self.dilation_rate, self.groups, self.data_format
-        plain = settings == ((size, size), (stride, stride), (1, 1), 1, "channels_last") and not self.use_bias
+        square = (self.kernel_size, self.strides) == ((size, size), (stride, stride))
+        plain = square and self._is_plain() and not self.use_bias
         symmetric = size % 2 and (
             stride == 1 or all(side and side % stride == 1 for side in inputs.shape[1:3])
         )

@@ -6,7 +6,7 @@ import keras
 from keras import layers
 
 from keras_densenet.errors import check_integer, check_number
-from keras_densenet.layers import AppendCoordinates, FeaturesPerQuestion, SumPairs, TotalOverPairs
+from keras_densenet.layers import AppendCoordinates, Conv2D, FeaturesPerQuestion, SumPairs, TotalOverPairs
 from keras_densenet.models.densenet import check_image_shape
 from keras_densenet.models.vqa import (
     batch_norm,
@@ -88,10 +88,8 @@ def RelationNetworkVQA(
     ]
     x = layers.ReLU(name="g1_relu")(SumPairs(name="g1")(terms))
     for index in range(2, RELATION_LAYERS + 1):
-        # As a 1×1 convolution, a layer gets the backends' fused kernels and ConvolutionMuon's updates.
-        x = layers.Conv2D(
-            relation_units, 1, activation="relu", kernel_initializer="he_normal", name=f"g{index}"
-        )(x)
+        # As a 1×1 convolution, a layer gets ConvolutionMuon's updates.
+        x = Conv2D(relation_units, 1, activation="relu", kernel_initializer="he_normal", name=f"g{index}")(x)
     # Most pairs are background, so the total hardly differs from image to image until it is normalised.
     x = batch_norm(TotalOverPairs(fade_steps, name="relations")(x), "relations_norm")
     for index in (1, 2):
