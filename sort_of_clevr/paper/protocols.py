@@ -82,7 +82,10 @@ PROTOCOLS = {
                 learning_rate=1e-2,
                 validation_scenes=500,
             ),
-            per_model={"cnn-rn": RELATION_NETWORK | {"epochs": 36, "fade_share": 0.1}},
+            per_model={
+                "cnn-mlp": {"epochs": 20},
+                "cnn-rn": RELATION_NETWORK | {"epochs": 36, "fade_share": 0.1},
+            },
         ),
         # One undilated stage sees 79 pixels of the 128; with rates 1, 2, 4 and 8 it sees 255.
         Protocol(
