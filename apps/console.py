@@ -82,6 +82,10 @@ def show_answer_scores(split: str, scores: Mapping[str, Any]) -> None:
         ),
     )
     say(f"On {scores['images']:,} images ({split}). The blind guess is each question's commonest answer.")
+    if scores["unknown_words"]:
+        say(
+            f"{scores['unknown_words']:,} questions have words that the model has never seen, and leaves out."
+        )
     if scores["unknown_answers"]:
         say(f"{scores['unknown_answers']:,} answers are not among the model's, and count as wrong.")
 

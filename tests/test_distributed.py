@@ -14,6 +14,7 @@ import sort_of_clevr as soc
 from keras_densenet.classifier.task import ClassifierTask
 from keras_densenet.utils.files import load_model
 from tests.helpers import TINY_RECIPE, run_python, start_python, wait_for
+from tests.made_questions import TINY_QUESTIONS, made_questions, write_table
 
 BACKEND = keras.backend.backend()
 # On one device TensorFlow has fused kernels, which round differently.
@@ -170,3 +171,16 @@ def test_finetuning_is_shared_out_too(start, tmp_path, photo_folder, tiny_weight
 def test_torch_names_the_backends_that_distribute():
     with pytest.raises(kd.InputError, match="jax or tensorflow"):
         kd.all_devices()
+
+
+@pytest.mark.skipif(BACKEND == "torch", reason="refused")
+@pytest.mark.slow
+def test_two_devices_each_pair_questions_with_their_own_images(start, tmp_path):
+    settings = [f"--set={name}={value}" for name, value in TINY_QUESTIONS.items()]
+    options = ("--data", write_table(tmp_path, made_questions(tmp_path)), "--out", tmp_path / "run")
+    assert "among 2 devices" in finish(
+        start("train", *options, *settings, TWO_DEVICES="1", JAX_NUM_CPU_DEVICES="2")
+    )
+    results = json.loads((tmp_path / "run/metrics.json").read_text())
+    # With one device's questions paired wrongly, a quarter of the training answers would be wrong.
+    assert results["history"][-1]["accuracy"] > 0.85 and results["test"]["accuracy"] == 1

@@ -20,7 +20,6 @@ from keras_densenet.data.tables.reading import (
     used_columns,
 )
 from keras_densenet.data.tables.roles import find_groups, find_splits
-from keras_densenet.data.tables.rows import JSON_SUFFIXES
 from keras_densenet.errors import InputError
 from keras_densenet.questions.columns import (
     find_questions,
@@ -30,21 +29,21 @@ from keras_densenet.questions.columns import (
     remaining_answers,
 )
 from keras_densenet.questions.dataset import ROW, Numbering, Questions, merged_spellings
-from keras_densenet.questions.words import fault_of
+from keras_densenet.questions.words import fault_of, words_in
 from keras_densenet.utils.types import PathLike
 
 EASY_VQA_COLUMNS = Columns(question="column 1", answer="column 2", path="column 3")
 
 
 def is_table(path: Path) -> bool:
-    return path.suffix.lower() in (*TABLE_SUFFIXES, *JSON_SUFFIXES) and not path.is_dir()
+    return path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()
 
 
 def holds_questions(data: Path, columns: Columns) -> bool:
     """Whether a folder or a table has questions, and not a classifier's labels."""
     if not data.is_file():
         return any(published_tables(data))
-    if columns.question or columns.answer or data.suffix.lower() in JSON_SUFFIXES:
+    if columns.question or columns.answer:
         return True
     with naming_table(data):
         return not columns.labels and bool(question_columns(parse_table(data, columns)))
@@ -82,6 +81,10 @@ def read_questions(data: PathLike, columns: Columns | None = None) -> Questions:
         for split, table, own_columns in tables:
             reader.add(table, own_columns, split)
     return reader.questions()
+
+
+def _by_words(text: str) -> tuple[str, str]:
+    return " ".join(words_in(text)), text
 
 
 class _Reader:
@@ -166,7 +169,11 @@ class _Reader:
         """In order of path and text, so that the order of a table's rows does not matter."""
         if not self._images:
             raise InputError(f"{self._source} has no questions with answers.")
-        rows, paths, texts = np.concatenate(self._rows), sorted(self._paths), sorted(self._texts)
+        rows, paths, texts = (
+            np.concatenate(self._rows),
+            sorted(self._paths),
+            sorted(self._texts, key=_by_words),
+        )
         answers, places = merged_spellings(list(self._answers), rows["answer"])
         if len(answers) > MAX_CLASSES:
             raise InputError(f"{self._source} has more than {MAX_CLASSES:,} different answers.")
@@ -177,7 +184,9 @@ class _Reader:
         rows["answer"] = places[rows["answer"]]
         rows["image"] = np.argsort(self._paths.indices(paths))[rows["image"]]
         rows["text"] = np.argsort(self._texts.indices(texts))[rows["text"]]
-        images = Dataset(self._source, {}, columns=self._columns, notes=self.notes)
+        images = Dataset(
+            self._source, {}, columns=self._columns if self._source.is_file() else {}, notes=self.notes
+        )
         for split, example in map(self._images.__getitem__, paths):
             images.splits.setdefault(split, []).append(example)
         order = np.lexsort((rows["answer"], rows["text"], rows["image"]))

@@ -11,7 +11,8 @@ import numpy as np
 from keras_densenet.classifier.prediction import BATCH_PIXELS
 from keras_densenet.models.spec import ModelSpec
 from keras_densenet.questions.batches import Group, as_inputs, scoring_groups
-from keras_densenet.questions.dataset import Questions, answer_key
+from keras_densenet.questions.dataset import Numbering, Questions, answer_key
+from keras_densenet.questions.words import words_in
 from keras_densenet.utils.prefetch import prefetch_map
 
 BATCH_QUESTIONS = 256
@@ -96,9 +97,18 @@ def score(answers: Answers, training_rows: np.ndarray | None) -> dict[str, Any]:
 
     Without training questions to guess from, each half of the images is guessed from the other half.
     """
-    rows = answers.rows
+    texts, known = answers.data.texts, set(answers.spec.vocabulary)
+    wordings = Numbering[str]().indices(" ".join(words_in(text)) for text in texts)
+    has_new_word = np.array([not known.issuperset(words_in(text)) for text in texts])
+
+    def by_wording(rows: np.ndarray) -> np.ndarray:
+        rows = rows.copy()
+        rows["text"] = wordings[rows["text"]]
+        return rows
+
+    rows = by_wording(answers.rows)
     if training_rows is not None:
-        guesses = commonest_answers(training_rows, rows)
+        guesses = commonest_answers(by_wording(training_rows), rows)
     else:
         odd = np.unique(rows["image"], return_inverse=True)[1] % 2 == 1
         guesses = np.where(odd, commonest_answers(rows[~odd], rows), commonest_answers(rows[odd], rows))
@@ -119,5 +129,6 @@ def score(answers: Answers, training_rows: np.ndarray | None) -> dict[str, Any]:
     return summary(slice(None)) | {
         "images": len(np.unique(rows["image"])),
         "unknown_answers": int((answers.truth == UNKNOWN_ANSWER).sum()),
+        "unknown_words": int(has_new_word[answers.rows["text"]].sum()),
         "types": dict(sorted(types.items())) if any(answers.data.types) else {},
     }

@@ -8,7 +8,7 @@ from keras_densenet.errors import check_choice, check_integer, check_number
 from keras_densenet.models.densenet import MAX_GROWTH_RATE, StageConfig
 from keras_densenet.training.task import MAX_EPOCHS, MAX_SEED, PRECISIONS
 
-MAX_QUESTIONS_PER_IMAGE = 256
+MAX_QUESTIONS_PER_STEP = 8192
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,9 @@ class QuestionTraining:
         check_choice("resize", self.resize, ("pad", "squash"))
         check_choice("precision", self.precision, PRECISIONS)
         check_integer("batch_size", self.batch_size, low=2, high=MAX_BATCH_SIZE)
-        check_integer("questions_per_image", self.questions_per_image, high=MAX_QUESTIONS_PER_IMAGE)
+        check_integer(
+            "questions_per_image", self.questions_per_image, high=MAX_QUESTIONS_PER_STEP // self.batch_size
+        )
         check_integer("stem_filters", self.stem_filters, low=2, high=MAX_GROWTH_RATE)
         check_integer("seed", self.seed, low=0, high=MAX_SEED)
         check_number("validation_share", self.validation_share, 0, 0.5, "()")

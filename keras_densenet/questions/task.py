@@ -34,7 +34,7 @@ WARMUP_FRACTION = 0.05
 WEIGHT_DECAY = 0.05
 USUAL_EPOCHS, MOST_EPOCHS = 8, 40
 # The default number of epochs keeps a run between these, as far as whole epochs up to the most allow.
-FEWEST_STEPS, MOST_QUESTIONS = 500, 1_600_000
+FEWEST_STEPS, MOST_QUESTIONS = 500, 1_400_000
 
 
 class QuestionsTask(Task):

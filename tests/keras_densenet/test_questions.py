@@ -86,7 +86,7 @@ def test_evaluate_repeats_the_runs_scores_and_counts_a_new_answer_as_wrong(
     rows = made_questions(tmp_path, 4)
     table = write_table(tmp_path, [*rows, (rows[0][0], "=Is red left of blue?", "$maybe$", "new")])
     scores = kd.evaluate_questions(words_model, table, out=tmp_path / "out")
-    assert (scores["split"], scores["unknown_answers"]) == ("all", 1)
+    assert (scores["split"], scores["unknown_answers"], scores["unknown_words"]) == ("all", 1, 1)
     assert scores["accuracy"] == len(rows) / (len(rows) + 1) and scores["types"]["new"]["accuracy"] == 0
     assert "'=Is red" in (tmp_path / "out/predictions.csv").read_text()
     with pytest.raises(kd.InputError, match="already exists"):

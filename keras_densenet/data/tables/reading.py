@@ -13,11 +13,12 @@ from keras_densenet.data.tables.labels import MISSING, row_labels
 from keras_densenet.data.tables.options import Columns
 from keras_densenet.data.tables.parsing import Table, parse_table
 from keras_densenet.data.tables.roles import find_groups, find_labels, find_splits
+from keras_densenet.data.tables.rows import JSON_SUFFIXES
 from keras_densenet.errors import InputError, first_line
 
 type Roles = Mapping[str, Iterable[str | None]]
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *JSON_SUFFIXES)
 # With at least this many images, a handful of rows cannot make a task multi-label.
 MANY_IMAGES = 8
 NO_GROUP = {"", "-1", "none", "unknown", *MISSING}
