@@ -66,7 +66,7 @@ def text_vqa(
     large = keras.initializers.RandomNormal(stddev=1.0)
     film = layers.Dense(2 * x.shape[-1], bias_initializer=large, name="film_parameters")(question)
     x = conv(QuestionFiLM(name="film")([x, film]), config.growth_rate, 1, 1, "film_conv")
-    x = layers.GlobalAveragePooling2D(name="pool")(dense_stages(x, config)[-1])
+    x = layers.GlobalMaxPooling2D(name="pool")(dense_stages(x, config)[-1])
 
     seen = layers.Dense(HIDDEN_UNITS, name="hidden_from_image")(batch_norm(x, "pool_norm"))
     seen = FeaturesPerQuestion("question", name="per_question")([seen, question])

@@ -50,8 +50,8 @@ def _draw_mistakes(path: Path, answers: Answers, title: str) -> None:
             axes = figure.add_subplot(rows, SHEET_COLUMNS, place)
             pixels = read_pixels(data.paths[image], answers.spec.image)
             axes.imshow(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
-            said = f"said {answers.spec.labels[answers.said[index]]:.16} ({answers.probability[index]:.0%})"
+            said = f"said: {answers.spec.labels[answers.said[index]]:.16} ({answers.probability[index]:.0%})"
             question = textwrap.fill(data.texts[text], 32, max_lines=3, placeholder=" …")
-            axes.set_title(f"{question}\nis {data.answers[answer]:.24}\n{said}", fontsize=9)
+            axes.set_title(f"{question}\ntruth: {data.answers[answer]:.24}\n{said}", fontsize=9)
             axes.set_xlabel("/".join(data.paths[image].parts[-2:])[-30:], fontsize=8)
             axes.set(xticks=[], yticks=[])
