@@ -33,7 +33,7 @@ def words_spec(model: keras.Model) -> ModelSpec:
 def ask(model: keras.Model, image: PathLike, question: str, explain: PathLike | None = None) -> Reply:
     """The likeliest answer of a model from `train_on_questions`, and its probability.
 
-    A question is refused if the model has never seen most of its words.
+    A question is refused if the model has never seen half of its words or more.
 
     >>> _ = kd.train_on_questions("questions.csv", "runs/asked", epochs=1, verbose=0)
     >>> trained = keras.saving.load_model("runs/asked/model.keras")
@@ -48,10 +48,10 @@ def ask(model: keras.Model, image: PathLike, question: str, explain: PathLike | 
         raise InputError(f"The question {fault}.")
     words, known = words_in(question), set(spec.vocabulary)
     unknown = [word for word in words if word not in known]
-    if 2 * len(unknown) > len(words):
+    if 2 * len(unknown) >= len(words):
         raise InputError(
-            f"The model has never seen most of this question's words: {', '.join(dict.fromkeys(unknown))}. "
-            "Word it as its training questions were."
+            f"The model has never seen too many of this question's words: "
+            f"{', '.join(dict.fromkeys(unknown))}. Word it as its training questions were."
         )
     pixels = read_pixels(image, spec.image)
     tokens = token_ids([question], spec.vocabulary).astype("int32")

@@ -23,8 +23,10 @@ def tokenize(questions: Tensor, table: tf.lookup.StaticHashTable) -> Tensor:
     )
     known = tf.ragged.boolean_mask(ids, ids > 0)
     checks = [
-        tf.debugging.assert_less_equal(
-            ids.row_lengths(), 2 * known.row_lengths(), "The model has never seen most of a question's words."
+        tf.debugging.assert_less(
+            ids.row_lengths(),
+            tf.maximum(2 * known.row_lengths(), 1),
+            "The model has never seen too many of a question's words.",
         ),
         tf.debugging.assert_less_equal(
             ids.row_lengths(),

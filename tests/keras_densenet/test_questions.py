@@ -71,8 +71,8 @@ def test_ask_names_unknown_words_and_refuses_a_question_of_them(questions_run, w
         ("really",),
         str(tmp_path / "1.png"),
     )
-    with pytest.raises(kd.InputError, match="never seen most of this question's words: how, old, he"):
-        kd.ask(words_model, image, "How old is he?")
+    with pytest.raises(kd.InputError, match="never seen too many of this question's words: how, old"):
+        kd.ask(words_model, image, "How old is red?")
     with pytest.raises(kd.InputError, match="no words"):
         kd.ask(words_model, image, "?")
 
@@ -172,8 +172,8 @@ def test_a_saved_model_takes_text_and_files(questions_run, words_model, tmp_path
         served.signatures["ask_bytes"](image_bytes=tf.constant([path.read_bytes()]), questions=questions),
     ):
         assert outputs["answers"].numpy()[0, :2].tolist() == [b"yes", b"no"]
-    with pytest.raises(tf.errors.InvalidArgumentError, match="never seen most"):
-        served.signatures["serving_default"](image=image, questions=tf.constant([["How old is he?"]]))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="never seen too many"):
+        served.signatures["serving_default"](image=image, questions=tf.constant([["How old is red?"]]))
 
 
 @pytest.mark.once
