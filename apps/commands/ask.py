@@ -27,7 +27,7 @@ def ask(
     ] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Ask a model a question about an image: a Sort-of-CLEVR scene, or one like those it was trained on."""
+    """Ask a model a question about an image."""
     if len(words) not in (2, 3) or words[-2].endswith(".keras"):
         raise BadParameter("Give [MODEL] IMAGE QUESTION, with the question in quotes.")
     *model, image, question = words

@@ -56,7 +56,7 @@ def evaluate(
     split_column: options.SplitColumn = None,
     image_folder: options.ImageFolder = None,
 ) -> None:
-    """Score a model on Sort-of-CLEVR, or on your own images or questions."""
+    """Score a model on Sort-of-CLEVR or on your own data."""
     if data and seed:
         raise BadParameter("--seed is for generated scenes, so it does not go with --data.")
     if model and ternary:

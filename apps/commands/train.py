@@ -64,7 +64,7 @@ def train(
     processes: options.Processes = None,
     process_id: options.ProcessId = None,
 ) -> None:
-    """Train a model on Sort-of-CLEVR or on your own questions, and test its best epoch.
+    """Train and test a model on Sort-of-CLEVR or your own questions.
 
     To see the settings that you leave out, add --show-settings.
     """
