@@ -18,7 +18,7 @@ from keras_densenet.training import Task, run
 from keras_densenet.training.devices import ONE_DEVICE, Devices
 from keras_densenet.training.folders import has_begun, read_settings
 from keras_densenet.training.loop import keras_scores
-from keras_densenet.training.optimizers import ConvolutionMuon, decaying_kernels_only, warmup_cosine
+from keras_densenet.training.optimizers import decaying_kernels_only, muon, warmup_cosine
 from keras_densenet.training.task import Phase
 from keras_densenet.utils.types import PathLike
 from sort_of_clevr.answers import ANSWERS, answer_labels
@@ -127,10 +127,7 @@ class SortOfClevrTask(Task):
             learning_rate, recipe.final_rate_share * learning_rate, steps, recipe.warmup_share
         )
         if recipe.optimizer == "muon":
-            # The first convolution sees three colours only, too few directions to orthogonalise.
-            optimizer = ConvolutionMuon(
-                rate, momentum=0.9, weight_decay=decay, adam_weight_decay=decay, exclude_layers=["stem_conv1"]
-            )
+            optimizer = muon(rate, decay)
         else:
             optimizer = keras.optimizers.Adam(rate, weight_decay=decay)
         optimizer = decaying_kernels_only(optimizer, model)

@@ -25,7 +25,7 @@ from keras_densenet.questions.trainer import QuestionTrainer
 from keras_densenet.training import Phase, Task, run
 from keras_densenet.training.devices import ONE_DEVICE, Devices
 from keras_densenet.training.folders import IMAGE_LIST
-from keras_densenet.training.optimizers import ConvolutionMuon, decaying_kernels_only, warmup_cosine
+from keras_densenet.training.optimizers import decaying_kernels_only, muon, warmup_cosine
 from keras_densenet.utils.files import write_json
 from keras_densenet.utils.types import PathLike
 
@@ -111,13 +111,7 @@ class QuestionsTask(Task):
         return [phase._replace(stand_in=self._trainer_for(model, shard).stand_in)]
 
     def compile(self, model: keras.Model, learning_rate: float, steps: int) -> None:
-        optimizer = ConvolutionMuon(
-            warmup_cosine(learning_rate, 0, steps, WARMUP_FRACTION),
-            momentum=0.9,
-            weight_decay=WEIGHT_DECAY,
-            adam_weight_decay=WEIGHT_DECAY,
-            exclude_layers=["stem_conv1"],
-        )
+        optimizer = muon(warmup_cosine(learning_rate, 0, steps, WARMUP_FRACTION), WEIGHT_DECAY)
         metric = keras.metrics.SparseCategoricalAccuracy(name="accuracy")
         model.compile(
             decaying_kernels_only(optimizer, model), "sparse_categorical_crossentropy", metrics=[metric]

@@ -35,6 +35,18 @@ class ConvolutionMuon(SelectiveMuon):
         return x * (self.rms_rate * math.sqrt(max(math.prod(x.shape[:-1]), x.shape[-1])))
 
 
+def muon(learning_rate: Any, weight_decay: float | None) -> keras.Optimizer:
+    """The optimizer of the VQA models."""
+    # The first convolution sees three colours only, too few directions to orthogonalise.
+    return ConvolutionMuon(
+        learning_rate,
+        momentum=0.9,
+        weight_decay=weight_decay,
+        adam_weight_decay=weight_decay,
+        exclude_layers=["stem_conv1"],
+    )
+
+
 def decaying_kernels_only(optimizer: keras.Optimizer, model: keras.Model) -> keras.Optimizer:
     optimizer.exclude_from_weight_decay([weight for weight in model.trainable_weights if weight.ndim == 1])
     return optimizer
