@@ -53,9 +53,7 @@ def evaluate(
         and (own := with_splits_of_run(dataset, Path(run)))
     ):
         dataset = own
-    split = split or next(name for name in ("test", "validation", "train") if name in dataset.splits)
-    if not dataset.splits.get(split):
-        raise InputError(f"{data} has no {split} split, and the model's run did not hold one out of it.")
+    split = dataset.split_to_score(split)
     if dataset.multi_label and spec.output != "labels":
         raise InputError(
             f"{data} has images with several labels or none, and the model gives each exactly one."

@@ -49,6 +49,15 @@ class Dataset:
     def examples(self) -> Iterator[tuple[str, Example]]:
         return ((split, example) for split in SPLITS for example in self.splits.get(split, ()))
 
+    def split_to_score(self, wanted: str | None) -> str:
+        """By default the test split, or else the validation split, or else all images."""
+        split = wanted or next(name for name in reversed(SPLITS) if name in self.splits)
+        if not self.splits.get(split):
+            raise InputError(
+                f"{self.source} has no {split} split, and the model's run did not hold one out of it."
+            )
+        return split
+
     def name_of(self, path: Path) -> str:
         """A file's path within the dataset, which stays the same when the whole dataset moves."""
         root = self.source if self.source.is_dir() else self.source.parent

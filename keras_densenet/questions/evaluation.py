@@ -9,7 +9,6 @@ import numpy as np
 from keras_densenet.data.resizing import read_pixels
 from keras_densenet.data.scanning import with_pixel_range
 from keras_densenet.data.tables.options import Columns
-from keras_densenet.errors import InputError
 from keras_densenet.models.text_vqa import packed
 from keras_densenet.questions.asking import words_spec
 from keras_densenet.questions.reading import read_questions
@@ -55,10 +54,7 @@ def evaluate_questions(
         and (own := with_splits_of_run(questions, Path(run)))
     ):
         questions, is_split = own, True
-    splits = questions.images.splits
-    split = split or next(name for name in ("test", "validation", "train") if name in splits)
-    if split not in splits:
-        raise InputError(f"{data} has no {split} split, and the model's run did not hold one out of it.")
+    splits, split = questions.images.splits, questions.images.split_to_score(split)
     image = with_pixel_range(spec.image, [example.path for example in splits[split]])
 
     def load(indices: np.ndarray) -> np.ndarray:
