@@ -1,16 +1,14 @@
 """The pretrained models, and asking a model one English question about one image file."""
 
 from importlib import resources
-from pathlib import Path
 from typing import NamedTuple
 
 import keras
 import numpy as np
 from PIL import Image
 
-from keras_densenet.classifier.gradcam import StemSaliency, draw_explanation
+from keras_densenet.classifier.gradcam import explain_answer
 from keras_densenet.data.images import read_image
-from keras_densenet.models.spec import spec_of
 from keras_densenet.utils.files import load_model
 from keras_densenet.utils.types import PathLike
 from sort_of_clevr.answers import answer_text, possible_answers
@@ -53,9 +51,8 @@ def ask(
     reply = Reply(answer_text(best, asked.subtype), float(probabilities[best]))
     if explain is None:
         return reply
-    heat = StemSaliency(model, spec_of(model)).heat_maps(inputs, [best])[0]
     caption = f"{phrase(asked)}  {reply.answer} ({reply.probability:.1%})"
-    return reply._replace(explanation=str(draw_explanation(explain, Path(image).stem, pixels, heat, caption)))
+    return reply._replace(explanation=explain_answer(model, inputs, best, explain, image, caption))
 
 
 def pretrained_model(ternary: bool = False) -> keras.Model:

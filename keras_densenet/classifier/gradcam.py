@@ -131,6 +131,19 @@ def grad_cam(
     return explainer.heat_maps(inputs, scores.argmax(axis=-1).ravel())
 
 
+def explain_answer(
+    model: keras.Model,
+    inputs: dict[str, np.ndarray],
+    index: int,
+    folder: PathLike,
+    image: PathLike,
+    caption: str,
+) -> str:
+    """Draw what one answer about one image depends on. Returns the new file's path."""
+    heat = StemSaliency(model, spec_of(model)).heat_maps(inputs, [index])[0]
+    return str(draw_explanation(folder, Path(image).stem, inputs["image"][0], heat, caption))
+
+
 def draw_explanation(folder: PathLike, name: str, pixels: np.ndarray, heat: np.ndarray, caption: str) -> Path:
     """Draw an image beside itself under a heat map, as a new file in `folder`."""
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))

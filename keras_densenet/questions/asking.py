@@ -1,11 +1,10 @@
 """Asking a trained model one question about one image file."""
 
-from pathlib import Path
 from typing import NamedTuple
 
 import keras
 
-from keras_densenet.classifier.gradcam import StemSaliency, draw_explanation
+from keras_densenet.classifier.gradcam import explain_answer
 from keras_densenet.data.resizing import read_pixels
 from keras_densenet.errors import InputError
 from keras_densenet.models.spec import ModelSpec, reads_words, spec_of
@@ -61,6 +60,5 @@ def ask(model: keras.Model, image: PathLike, question: str, explain: PathLike | 
     reply = Reply(spec.labels[best], float(probabilities[best]), None, tuple(dict.fromkeys(unknown)))
     if explain is None:
         return reply
-    heat = StemSaliency(model, spec).heat_maps(inputs, [best])[0]
     caption = f"{question}  {reply.answer} ({reply.probability:.1%})"
-    return reply._replace(explanation=str(draw_explanation(explain, Path(image).stem, pixels, heat, caption)))
+    return reply._replace(explanation=explain_answer(model, inputs, best, explain, image, caption))
