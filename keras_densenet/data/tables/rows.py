@@ -5,7 +5,7 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -66,9 +66,10 @@ def _delimiter(text: Iterable[str]) -> str:
 
 def _json_rows(file: TextIO) -> Iterator[Row]:
     """Records are objects or lists. Each counts as a line, and its nested values as empty cells."""
-    keys = list(dict.fromkeys(key for each in _records(file) if isinstance(each, dict) for key in each))
+    records = _record_reader(file)
+    keys = list(dict.fromkeys(key for each in records() if isinstance(each, dict) for key in each))
     yield KEYS_LINE, keys
-    for number, record in enumerate(_records(file), start=1):
+    for number, record in enumerate(records(), start=1):
         if not isinstance(record, dict if keys else list):
             raise ValueError(f"record {number} is not {'an object' if keys else 'an object or a list'}")
         values = [record.get(key) for key in keys] if isinstance(record, dict) else record
@@ -79,17 +80,19 @@ def _as_cell(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value) if isinstance(value, int | float) else ""
 
 
-def _records(file: TextIO) -> Iterator[Any]:
-    """Those of a list, of an object's only list, or of a file with one on each line."""
-    file.seek(0)
+def _record_reader(file: TextIO) -> Callable[[], Iterable[Any]]:
+    """Lists the records of a list, of an object's only list, or of a file with one on each line."""
+
+    def line_by_line() -> Iterator[Any]:
+        file.seek(0)
+        return (_parsed(text.strip(), line) for line, text in enumerate(file) if text.strip())
+
     start = list(itertools.islice(filter(str.strip, file), 2))
     if len(start) == 2 and re.fullmatch(r"\{.*\}|\[.*\]", start[0].strip()):
-        file.seek(0)
-        yield from (_parsed(text.strip(), line) for line, text in enumerate(file) if text.strip())
-        return
+        return line_by_line
     whole = _parsed("".join([*start, file.read()]) if start else "[]", 0)
-    del start
-    yield from _only_list(whole) if isinstance(whole, dict) else whole if isinstance(whole, list) else [whole]
+    records = _only_list(whole) if isinstance(whole, dict) else whole if isinstance(whole, list) else [whole]
+    return lambda: records
 
 
 def _only_list(content: dict[str, Any]) -> Sequence[Any]:
