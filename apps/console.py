@@ -90,6 +90,22 @@ def show_answer_scores(split: str, scores: Mapping[str, Any]) -> None:
         say(f"{scores['unknown_answers']:,} answers are not among the model's, and count as wrong.")
 
 
+def show_int8_report(report: Mapping[str, Any]) -> None:
+    def row(title: str, name: str, form: str, unit: float = 1) -> list[str]:
+        return [title, *(form.format(report[prefix + name] / unit) for prefix in ("float_", ""))]
+
+    rows = [row("Size", "size", "{:.2f} MB", 1e6), row("Time an image", "milliseconds", "{:.2f} ms")]
+    if report["accuracy"] is not None:
+        rows.append(row("Accuracy", "accuracy", "{:.2%}"))
+    show_table(("", "float32", "8 bits"), rows)
+    say(
+        f"Calibrated on {report['calibration_images']:,} images. On {report['checked_images']:,} others, "
+        f"the agreement with float32 is {report['agreement']:.2%}."
+    )
+    if report["why_unlabelled"]:
+        note(f"No accuracy, since the data has no labels to use: {report['why_unlabelled']}")
+
+
 def show_contents(folder: Path) -> None:
     entries = sorted(
         entry

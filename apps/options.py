@@ -60,6 +60,7 @@ Scaling = Annotated[
     Literal["imagenet", "unit", "none"] | None,
     Option(help="If the model does not scale pixels itself: preprocess_input, 0 to 1, or 0 to 255."),
 ]
+Positive = Annotated[str | None, Option(help="For a model with one unit, the class that it says yes to.")]
 Explain = Annotated[bool, Option("--explain", help="Draw a Grad-CAM heat map of the result.")]
 ExplainFolder = Annotated[Path | None, Option(help="The folder for heat maps. By default, new under runs/.")]
 

@@ -27,6 +27,7 @@ from keras_densenet.questions.evaluation import evaluate_questions
 from keras_densenet.questions.settings import QuestionTraining
 from keras_densenet.questions.task import train_on_questions
 from keras_densenet.serving.exporter import export
+from keras_densenet.serving.int8.report import Int8Report
 from keras_densenet.training.devices import all_devices
 
 __version__ = "0.1.0"
@@ -46,6 +47,7 @@ __all__ = [
     "ExportError",
     "Finetuning",
     "InputError",
+    "Int8Report",
     "QuestionTraining",
     "RelationNetworkVQA",
     "WriteError",

@@ -74,7 +74,7 @@ def data_settings_of(model: keras.Model) -> dict[str, Any]:
     return {"ternary": width == WIDE, "image_size": image[0] or IMAGE_SIZE}
 
 
-def _check_fit(model: keras.Model, data: tf.data.Dataset) -> None:
+def check_fit(model: keras.Model, data: tf.data.Dataset) -> None:
     data_settings_of(model)
     inputs = data.element_spec[0]
     ours, theirs = model.input["questions"].shape[-1], inputs["questions"].shape[-1]
@@ -94,7 +94,7 @@ def evaluate(model: keras.Model, data: tf.data.Dataset) -> dict[str, float]:
     >>> soc.evaluate(soc.pretrained_model(), soc.dataset("test", scenes=8))["non_relational"]
     1.0
     """
-    _check_fit(model, data)
+    check_fit(model, data)
     asked, right = np.zeros((2, len(SUBTYPES)))
     for inputs, answers in data.as_numpy_iterator():
         subtypes = decode(inputs["questions"]).subtype.numpy()

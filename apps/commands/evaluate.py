@@ -35,9 +35,7 @@ def evaluate(
         bool, Option("--ternary", help="In place of MODEL, the shipped model for ternary questions.")
     ] = False,
     scaling: options.Scaling = None,
-    positive: Annotated[
-        str | None, Option(help="For a model with one unit, the class that it says yes to.")
-    ] = None,
+    positive: options.Positive = None,
     out: Annotated[
         Path | None,
         Option(

@@ -11,7 +11,7 @@ import keras
 from keras_densenet.classifier.metrics import Predictions, score
 from keras_densenet.classifier.prediction import probabilities, readable_rows
 from keras_densenet.classifier.run_data import with_splits_of_run
-from keras_densenet.data.dataset import Example, check_known, in_spelling_of
+from keras_densenet.data.dataset import Dataset, Example, check_known, in_spelling_of
 from keras_densenet.data.resizing import read_pixels
 from keras_densenet.data.scanning import with_pixel_range
 from keras_densenet.data.sources import read_labelled_images
@@ -54,23 +54,31 @@ def evaluate(
     ):
         dataset = own
     split = dataset.split_to_score(split)
+    spec, examples = labelled_for(spec, dataset, dataset.splits[split], positive)
+    paths = [example.path for example in examples]
+    rows = readable_rows(
+        probabilities(model, spec, paths, partial(read_pixels, spec=with_pixel_range(spec.image, paths)))
+    )
+    return {"split": split if len(dataset.splits) > 1 else "all", **score(Predictions(spec, examples, rows))}
+
+
+def labelled_for(
+    spec: ModelSpec, dataset: Dataset, examples: Sequence[Example], positive: str | None
+) -> tuple[ModelSpec, list[Example]]:
+    """The spec and a dataset's examples, with the same names for their labels."""
     if dataset.multi_label and spec.output != "labels":
         raise InputError(
-            f"{data} has images with several labels or none, and the model gives each exactly one."
+            f"{dataset.source} has images with several labels or none, and the model gives each exactly one."
         )
-    examples = in_spelling_of(spec.labels, dataset.splits[split])
+    examples = in_spelling_of(spec.labels, examples)
     if spec.output == "labels" and len(headings := dataset.columns.get("labels", ())) > 1:
         # The table says nothing about a label that it has no column for.
         absent = tuple(label for label in spec.labels if label not in headings)
         examples = [example._replace(unknown=example.unknown + absent) for example in examples]
     if spec.output == "binary":
         spec = replace(spec, labels=_binary_labels(spec, examples, positive))
-    check_known(examples, spec.labels, f"The images of {data}", "no output in the model")
-    paths = [example.path for example in examples]
-    rows = readable_rows(
-        probabilities(model, spec, paths, partial(read_pixels, spec=with_pixel_range(spec.image, paths)))
-    )
-    return {"split": split if len(dataset.splits) > 1 else "all", **score(Predictions(spec, examples, rows))}
+    check_known(examples, spec.labels, f"The images of {dataset.source}", "no output in the model")
+    return spec, examples
 
 
 def _binary_labels(spec: ModelSpec, examples: Sequence[Example], positive: str | None) -> tuple[str, ...]:

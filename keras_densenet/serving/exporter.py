@@ -3,15 +3,20 @@
 import importlib
 import importlib.util
 import tempfile
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 import numpy as np
 
+from keras_densenet.data.tables.options import Columns
 from keras_densenet.errors import DenseNetError, ExportError, InputError, check_choice, first_line
 from keras_densenet.models.graphs import as_functional
 from keras_densenet.models.spec import ModelSpec, answers_questions, image_shape, spec_of
+from keras_densenet.serving.int8.report import Int8Report, compare
+from keras_densenet.serving.int8.samples import Samples, read_samples
+from keras_densenet.serving.sample import Sample, Served, save_samples
 from keras_densenet.utils.files import atomically, check_absent, read_json, save_model
 from keras_densenet.utils.processes import cause_of_exit, child_process
 from keras_densenet.utils.types import PathLike
@@ -25,18 +30,21 @@ EXPORT_FORMATS = {
 TOLERANCE = 1e-4
 
 
-class Sample(NamedTuple):
-    inputs: dict[str, np.ndarray]
-    expected: np.ndarray
-
-
 def export(
-    model: keras.Model, path: PathLike, format: str = "saved_model", *, scaling: str | None = None
-) -> float:
-    """Write a classifier, a headless trunk or a VQA model for serving, in float32, from any backend.
+    model: keras.Model,
+    path: PathLike,
+    format: str = "saved_model",
+    *,
+    scaling: str | None = None,
+    int8: bool = False,
+    calibrate: Any = None,
+    columns: Columns | None = None,
+    positive: str | None = None,
+) -> float | Int8Report:
+    """Write a classifier, a headless trunk or a VQA model for serving, from any backend.
 
-    `path` must be new. It appears only after the export has been loaded again and has matched the
-    model within 1e-4. Returns the largest difference seen.
+    `path` must be new. It appears only after the float32 export has been loaded again and has matched the
+    model within 1e-4. Returns the largest difference seen, or with `int8` an `Int8Report`.
 
     >>> kd.export(model, "served") < 1e-4
     True
@@ -44,6 +52,10 @@ def export(
     Args:
         format: "saved_model" (a folder), "onnx" or "litert" (a file each).
         scaling: as for `classify`. The export applies it, so that every export takes pixels in 0–255.
+        int8: quantise to 8 bits, as ONNX or LiteRT. A result that is much worse than float32 is refused.
+        calibrate: for `int8`, what `classify`, `evaluate` or `evaluate_questions` reads; for a
+            Sort-of-CLEVR model, batches of inputs and answers. One part calibrates, and another checks.
+        columns, positive: as for `evaluate`.
     """
     check_choice("format", format, EXPORT_FORMATS)
     for module in EXPORT_FORMATS[format]:
@@ -51,15 +63,22 @@ def export(
             raise InputError(
                 f"The {format} format needs {module}. Install keras-densenet's `{format}` extra."
             )
+    if int8 and format == "saved_model":
+        raise InputError("8 bits are for ONNX and LiteRT. Give format (--format) onnx or litert.")
+    if int8 != (calibrate is not None):
+        raise InputError(
+            "Give int8 and calibrate together (--int8 --calibrate DATA): 8 bits need real images."
+        )
     spec = spec_of(model, scaling)
     check_absent(path)
+    samples = read_samples(spec, calibrate, columns, positive) if int8 else Samples([], [])
     try:
         # A GPU multiplies float32 too coarsely for the check.
         with keras.device("cpu"), tempfile.TemporaryDirectory() as scratch:
             source = _float32_copy(model)
-            samples = [_sample(source, spec, images, questions) for images, questions in ((1, 1), (3, 5))]
+            probes = [_probe(source, spec, images, questions) for images, questions in ((1, 1), (3, 5))]
             with atomically(path) as temporary:
-                difference = write_checked(source, spec, samples, temporary, format, Path(scratch))
+                result = write_checked(source, spec, probes, samples, temporary, format, Path(scratch))
                 check_absent(path)
     except DenseNetError, OSError:
         raise
@@ -67,7 +86,7 @@ def export(
         raise ExportError(
             f"The {format} export failed: {first_line(error, 500)}. Nothing was written."
         ) from error
-    return difference
+    return Int8Report(**result | {"why_unlabelled": samples.why_unlabelled}) if int8 else result
 
 
 def _float32_copy(model: keras.Model) -> keras.Model:
@@ -80,7 +99,7 @@ def _float32_copy(model: keras.Model) -> keras.Model:
     return copy
 
 
-def _sample(model: keras.Model, spec: ModelSpec, images: int, questions: int) -> Sample:
+def _probe(model: keras.Model, spec: ModelSpec, images: int, questions: int) -> Sample:
     """Random inputs, and what the model makes of them."""
     random = np.random.default_rng(images)
     pixels = random.uniform(0, 255, (images, *image_shape(model)))
@@ -101,15 +120,33 @@ def _sample(model: keras.Model, spec: ModelSpec, images: int, questions: int) ->
 
 
 def write_checked(
-    model: keras.Model, spec: ModelSpec, samples: list[Sample], path: Path, format: str, scratch: Path
-) -> float:
-    """Write an export, load it and compare it on the samples. Returns the largest difference."""
+    model: keras.Model,
+    spec: ModelSpec,
+    probes: list[Sample],
+    samples: Samples,
+    path: Path,
+    format: str,
+    scratch: Path,
+) -> Any:
+    """Write an export and check it. Returns the largest difference, or for `samples` a report's fields."""
     if keras.backend.backend() != "tensorflow":
-        return _in_tensorflow_process(model, spec, samples, path, format, scratch)
+        save_model(model, scratch / "model.keras")
+        for name, each in (("probes", probes), ("calibration", samples[0]), ("held_out", samples[1])):
+            save_samples(scratch / name, each)
+        return _in_tensorflow_process(spec, path, format, scratch)
     module = importlib.import_module(f"{__package__}.{format}")
-    module.write(model, spec, path)
-    serve, largest = module.load(path), 0.0
-    for inputs, expected in samples:
+    float_path = scratch / "float32" if samples.calibration else path
+    module.write(model, spec, float_path)
+    difference = _largest_difference(module.load(float_path), probes, format)
+    if not samples.calibration:
+        return difference
+    module.write_int8(model, spec, float_path, samples.calibration, path)
+    return asdict(compare(spec, samples, module.load, path, float_path))
+
+
+def _largest_difference(serve: Served, probes: list[Sample], format: str) -> float:
+    largest = 0.0
+    for inputs, expected in probes:
         difference = float(np.abs(serve(inputs) - expected).max())
         # Logits can be large, and then float32 resolves less.
         if not difference <= TOLERANCE * max(1.0, np.abs(expected).max()):
@@ -120,13 +157,8 @@ def write_checked(
     return largest
 
 
-def _in_tensorflow_process(
-    model: keras.Model, spec: ModelSpec, samples: list[Sample], path: Path, format: str, scratch: Path
-) -> float:
+def _in_tensorflow_process(spec: ModelSpec, path: Path, format: str, scratch: Path) -> Any:
     """A process has one backend, and only TensorFlow's gives plain graphs that every converter reads."""
-    save_model(model, scratch / "model.keras")
-    for index, (inputs, expected) in enumerate(samples):
-        np.savez(scratch / f"sample{index}.npz", allow_pickle=False, expected=expected, **inputs)
     log = scratch / "log"
     environment = {"KERAS_BACKEND": "tensorflow", "CUDA_VISIBLE_DEVICES": "-1", "TMPDIR": str(scratch)}
     with child_process(
@@ -134,4 +166,4 @@ def _in_tensorflow_process(
     ) as process:
         if process.wait():
             raise ExportError(f"The {format} export failed: {cause_of_exit(process, log)}")
-    return read_json(scratch / "difference.json")
+    return read_json(scratch / "result.json")

@@ -12,7 +12,8 @@ import tensorflow as tf
 
 from keras_densenet.models.spec import ModelSpec
 from keras_densenet.serving.decoding import decode_pixels
-from keras_densenet.serving.signature import Served, input_specs, named_function, signed_archive, word_lists
+from keras_densenet.serving.sample import Served
+from keras_densenet.serving.signature import input_specs, named_function, signed_archive, word_lists
 from keras_densenet.serving.text import tokenize, word_table
 from keras_densenet.utils.files import read_json
 

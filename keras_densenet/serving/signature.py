@@ -4,12 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from keras_densenet.models.spec import ModelSpec, answers_questions
-
-type Served = Callable[[dict[str, np.ndarray]], np.ndarray]
 
 
 def input_specs(model: keras.Model) -> dict[str, tf.TensorSpec]:

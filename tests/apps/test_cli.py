@@ -13,6 +13,7 @@ from PIL import Image
 
 import keras_densenet as kd
 import sort_of_clevr as soc
+from sort_of_clevr import pipeline
 from sort_of_clevr.pipeline import GeneratedSplit
 from tests.helpers import contents, made_checkpoint, made_weights, run_python
 
@@ -37,6 +38,18 @@ def test_train_makes_a_new_folder_and_takes_best_json(command, tmp_path):
     assert status == 0 and "epoch 1/1" in messages and "\x1b" not in out + messages
     assert f"{results['test']['relational']:.2%}" in out
     assert [results["settings"][name] for name in ("growth_rate", "dilation_base", "dropout")] == [3, 1, 0.1]
+
+
+@pytest.mark.once
+@pytest.mark.slow
+def test_export_in_8_bits_calibrates_on_generated_or_stored_scenes(command, finished_run, monkeypatch):
+    monkeypatch.setitem(pipeline.SPLIT_SIZES, "validation", 16)
+    arguments = ("export", finished_run / "model.keras", "--format", "onnx", "--int8")
+    status, out, messages = command(*arguments, "--out", "generated.onnx")
+    assert (status, messages) == (0, "") and "Calibrated on 8 images" in out and "Accuracy" in out
+    soc.generate("stored.npz", train_scenes=20)
+    report = json.loads(command(*arguments, "--out", "stored.onnx", "--calibrate", "stored.npz", "--json")[1])
+    assert (report["checked_images"], report["size"]) == (10, Path("stored.onnx").stat().st_size)
 
 
 def test_evaluate_repeats_the_runs_test_scores(command, finished_run):
