@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -97,6 +98,12 @@ class StemSaliency(GradCam):
         return ops.sum(ops.square(gradient * (maps - background)), axis=-1)
 
 
+@lru_cache(maxsize=2)
+def explainer_for(model: keras.Model, spec: ModelSpec) -> GradCam:
+    """Kept between calls, since compiling it takes seconds and a heat map milliseconds."""
+    return (StemSaliency if spec.output == "answers" else GradCam)(model, spec)
+
+
 def grad_cam(
     model: keras.Model,
     images: np.ndarray,
@@ -140,7 +147,7 @@ def explain_answer(
     caption: str,
 ) -> str:
     """Draw what one answer about one image depends on. Returns the new file's path."""
-    heat = StemSaliency(model, spec_of(model)).heat_maps(inputs, [index])[0]
+    heat = explainer_for(model, spec_of(model)).heat_maps(inputs, [index])[0]
     return str(draw_explanation(folder, Path(image).stem, inputs["image"][0], heat, caption))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from keras_densenet.classifier.gradcam import GradCam, draw_explanation
+from keras_densenet.classifier.gradcam import draw_explanation, explainer_for
 from keras_densenet.classifier.predictions_table import predicted_labels, write_predictions
 from keras_densenet.data.resizing import ImageSpec
 from keras_densenet.data.scanning import raise_unreadable
@@ -57,7 +57,7 @@ def classify(
     explain: PathLike | None = None,
     *,
     scaling: str | None = None,
-    label: str | None = None,
+    label: int | str | None = None,
     columns: Columns | None = None,
 ) -> Iterator[Classification]:
     """Classify image files, folders of them and tables of them, in order. A bad file stops no other.
@@ -70,14 +70,14 @@ def classify(
         explain: a folder that gets a Grad-CAM heat map for each image.
         scaling: for a model that does not scale its own input, what it was trained on: "imagenet" for
             `preprocess_input`, "unit" for 0–1, or "none" for 0–255.
-        label: the label that the heat maps explain; by default, each image's first.
+        label: the label that the heat maps explain, or its index; by default, each image's first.
         columns: how to find a table's images, where its content leaves that open.
     """
     check_integer("top", top)
     spec = classifier_spec(model, scaling)
     files = ImageFiles(paths, spec.image, columns)
     wanted = None if label is None else spec.index_of(label)
-    explainer = GradCam(model, spec) if explain else None
+    explainer = explainer_for(model, spec) if explain else None
 
     def classified(path: PathLike, pixels: np.ndarray | InputError, row: np.ndarray) -> Classification:
         if isinstance(pixels, InputError):
