@@ -45,5 +45,5 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[jax,torch,onnx,litert,dicom,dev]'
+	$(BIN)/pip install --quiet --editable '.[jax,torch,onnx,litert,dicom,demo,dev]'
 	touch $@ .venv/installed

@@ -8,6 +8,7 @@ import typer
 
 from apps.commands.ask import ask
 from apps.commands.classify import classify
+from apps.commands.demo import demo
 from apps.commands.embed import embed
 from apps.commands.evaluate import evaluate
 from apps.commands.export import export
@@ -25,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,  # The boxed layout breaks long words, and puts a type after every flag.
     context_settings={"max_content_width": 110},
 )
-for command in (train, tune, reproduce, finetune, evaluate, ask, generate, classify, embed, export):
+for command in (train, tune, reproduce, finetune, evaluate, ask, generate, classify, embed, export, demo):
     app.command()(command)
 
 

@@ -14,7 +14,7 @@ from keras_densenet.utils.types import PathLike
 from sort_of_clevr.answers import answer_text, possible_answers
 from sort_of_clevr.cleaning import check_square, clean_scene
 from sort_of_clevr.language import phrase, understand
-from sort_of_clevr.questions import encode, is_ternary
+from sort_of_clevr.questions import encode
 from sort_of_clevr.scoring import data_settings_of
 
 
@@ -64,8 +64,3 @@ def pretrained_model(ternary: bool = False) -> keras.Model:
     name = "best-ternary.keras" if ternary else "best.keras"
     with resources.as_file(resources.files("sort_of_clevr") / name) as path:
         return load_model(path)
-
-
-def pretrained_model_for(question: str) -> keras.Model:
-    """The shipped model that answers a question best."""
-    return pretrained_model(is_ternary(understand(question, ternary=True).subtype))

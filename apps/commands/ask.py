@@ -7,7 +7,7 @@ from typer import Argument, BadParameter, Option
 from apps import options
 from apps.console import note, say, show_json
 from apps.options import explanation_folder, given
-from apps.runtime import import_quietly, running
+from apps.runtime import running
 
 
 def ask(
@@ -33,20 +33,10 @@ def ask(
     *model, image, question = words
     folder = explanation_folder(explain, out)
     with running(needs_tensorflow=False):
-        import keras_densenet as kd
-        from keras_densenet.models.spec import reads_words
+        from apps.asking import answer_question
         from keras_densenet.utils.files import load_model
 
-        loaded = load_model(*model) if model else None
-        if loaded and reads_words(loaded):
-            reply = kd.ask(loaded, image, question, folder)._asdict()
-        else:
-            import_quietly("tensorflow")
-            import sort_of_clevr as soc
-            from sort_of_clevr.inference import pretrained_model_for
-
-            loaded = loaded or pretrained_model_for(question)
-            reply = soc.ask(loaded, image, question, folder, clean=not as_is)._asdict()
+        reply = answer_question(load_model(*model) if model else None, image, question, folder, not as_is)
         if as_json:
             show_json(given(**reply))
             return

@@ -1,0 +1,1 @@
+"""The demo: its pages, the models behind them, and the server."""
