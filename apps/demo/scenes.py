@@ -30,7 +30,7 @@ def scene_page(models: Models, page: gr.Blocks) -> None:
             new = gr.Button("New scene")
         with gr.Column(scale=3):
             question = gr.Dropdown(
-                [phrase(each) for each in every_question(task["ternary"])],
+                [phrase(each) for each in every_question(bool(task["ternary"]))],
                 value=FORMS["closest"].format("red"),
                 label="Question",
                 info="Pick one, or type one and press Enter.",

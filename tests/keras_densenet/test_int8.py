@@ -69,6 +69,12 @@ def stock_layers_around_fused_ones():
     return keras.Model(image, keras.layers.Dense(3)(keras.layers.GlobalAveragePooling2D()(x)))
 
 
+def bare_convolutions_on_top():
+    trunk = kd.DenseNet((1,), 4, input_shape=(32, 32, 3), include_top=False)
+    x = keras.layers.Conv2D(8, 3, padding="same")(keras.layers.Conv2D(8, 1)(trunk.output))
+    return keras.Model(trunk.input, x)
+
+
 def densenet(**options):
     return lambda: kd.DenseNet((2, 2), 8, **{"input_shape": (32, 32, 3)} | options, include_top=False)
 
@@ -80,6 +86,7 @@ def densenet(**options):
         pytest.param(densenet(input_shape=(None, None, 3)), 1, id="bottlenecks"),
         pytest.param(densenet(bottleneck=False, stem="small", dilation_base=2), 1, id="dilated"),
         pytest.param(stock_layers_around_fused_ones, 1, id="drop-in", marks=pytest.mark.slow),
+        pytest.param(bare_convolutions_on_top, 2, id="own layers", marks=pytest.mark.slow),
         pytest.param(densenet(output_stride=4), 2, id="output stride", marks=pytest.mark.slow),
         pytest.param(densenet(walkthrough=True), 1, id="walkthrough", marks=pytest.mark.slow),
     ],

@@ -37,10 +37,11 @@ def calibrate(
 ) -> Calibration:
     stored = [each for each in operations if isinstance(each, Quantize | Convolve)]
     read = [each for each in operations if isinstance(each, Dequantize | Convolve)]
-    wanted = {(each.output, kind) for each in stored for kind in ("min", "max")}
+    floats = {each.output: each.input if isinstance(each, Quantize) else each.output for each in stored}
+    wanted = {(name, kind) for name in floats.values() for kind in ("min", "max")}
     wanted |= {(each.input, kind) for each in read for kind in ("mean", "nonzero")}
     seen = _measure(model, sorted(wanted), batches)
-    channels = {each.output: len(seen[each.output, "max"]) for each in stored}
+    channels = {output: len(seen[name, "max"]) for output, name in floats.items()}
 
     # No reader can tell apart the values beyond all of their clips.
     lows, highs = ({name: np.full(size, end) for name, size in channels.items()} for end in (np.inf, -np.inf))
@@ -53,7 +54,8 @@ def calibrate(
 
     encodings = {}
     for each in stored:
-        low, high = MARGIN * seen[each.output, "min"].clip(max=0), MARGIN * seen[each.output, "max"].clip(0)
+        name = floats[each.output]
+        low, high = MARGIN * seen[name, "min"].clip(max=0), MARGIN * seen[name, "max"].clip(0)
         if isinstance(each, Quantize):
             encodings[each.output] = _for_all_channels(low, high)
         else:

@@ -18,7 +18,7 @@ class View(NamedTuple):
 
     Args:
         stored: the tensor of bytes that holds x.
-        sources: the float tensors whose channels make up x.
+        sources: the outputs of `Quantize` and `Convolve` whose channels make up x.
         can_pad: whether one byte stands for 0 in every channel.
     """
 
@@ -44,8 +44,8 @@ class View(NamedTuple):
 class Quantize(NamedTuple):
     """Stores a float tensor as bytes, with one scale for all channels."""
 
+    input: str
     output: str
-    channels: int
 
 
 class Dequantize(NamedTuple):
@@ -160,9 +160,8 @@ class _Planner:
             return None
         parts, stored = [self.views[name] for name in node.input], bytes_of(node.output[0])
         self._on_bytes(node, parts, stored)
-        fields = ("gain", "offset", "low", "high")
-        joined = {field: np.concatenate([getattr(part, field) for part in parts]) for field in fields}
-        return View(stored, tuple(name for part in parts for name in part.sources), **joined)
+        rows = [[part.gain, part.offset, part.low, part.high] for part in parts]
+        return View(stored, tuple(name for part in parts for name in part.sources), *np.hstack(rows))
 
     def _convolved(
         self, node: onnx.NodeProto, view: View | None, kernel: np.ndarray, bias: np.ndarray | None = None
@@ -200,8 +199,8 @@ class _Planner:
         )
 
     def _quantized(self, name: str, channels: int) -> View:
-        self.operations.append(Quantize(name, channels))
-        return _whole(name, channels)._replace(can_pad=True)
+        self.operations.append(Quantize(name, output := f"{name}/quantized"))
+        return _whole(output, channels)._replace(can_pad=True)
 
     def _on_bytes(self, node: onnx.NodeProto, inputs: list[View], output: str) -> None:
         stored = [view.stored for view in inputs]

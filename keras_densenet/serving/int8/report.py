@@ -51,6 +51,8 @@ def compare(
         _probabilities(spec, load(each), samples.held_out) for each in (path, float_path)
     )
     truth = np.concatenate([sample.expected for sample in samples.held_out])
+    said: np.ndarray
+    float_said: np.ndarray
     if spec.output == "labels":
         thresholds = np.array(spec.thresholds or THRESHOLD, "float32")
         said, float_said = ours >= thresholds, floats >= thresholds

@@ -77,7 +77,7 @@ class _Writer:
     def quantize(self, operation: Quantize) -> None:
         name = operation.output
         step = np.float32(self.calibration.encodings[name].step[0])
-        self.node("QuantizeLinear", name, step, self._zero_point(name), output=bytes_of(name))
+        self.node("QuantizeLinear", operation.input, step, self._zero_point(name), output=bytes_of(name))
 
     def _zero_point(self, name: str) -> np.uint8:
         origin, step = self.calibration.encodings[name]
