@@ -84,7 +84,7 @@ PROTOCOLS = {
             ),
             per_model={
                 "cnn-mlp": {"epochs": 20},
-                "cnn-rn": RELATION_NETWORK | {"epochs": 36, "fade_share": 0.1},
+                "cnn-rn": RELATION_NETWORK | {"epochs": 60, "fade_share": 0.1},
             },
         ),
         # One undilated stage sees 79 pixels of the 128; with rates 1, 2, 4 and 8 it sees 255.
