@@ -31,10 +31,11 @@ docs: .venv/installed
 benchmark: .venv/installed-dev .venv-torchvision/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# torchvision pins its own torch, so it gets an environment of its own.
+# torchvision pins its own torch, so it gets an environment of its own. OpenVINO and NNCF must not report usage.
 .venv-torchvision/installed:
 	$(PYTHON) -m venv .venv-torchvision
-	.venv-torchvision/bin/pip install --quiet torchvision onnx onnxruntime
+	.venv-torchvision/bin/pip install --quiet torchvision onnx onnxruntime openvino nncf
+	.venv-torchvision/bin/pip uninstall --quiet --yes openvino-telemetry
 	touch $@
 
 $(BIN)/pip:

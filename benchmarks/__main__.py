@@ -27,6 +27,8 @@ def figures(cases: tuple[Case, ...], measure: str, torchvision_python: str) -> l
         times = [sorted(each["ms_per_image"]) for each in results]
         medians = zip(map(statistics.median, times), times, strict=True)
         return [(median, f"{median:.1f} ms ({each[0]:.1f}–{each[-1]:.1f})") for median, each in medians]
+    if measure == "size":
+        return [(each["file_bytes"], f"{each['file_bytes'] / 1e6:.1f} MB") for each in results]
     if measure == "peak":
         return [(each["peak_bytes"], f"{each['peak_bytes'] / 1e9:.2f} GB") for each in results]
     doubled = run_together(

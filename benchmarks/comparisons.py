@@ -9,7 +9,7 @@ from benchmarks.measure import Case
 
 class Comparison(NamedTuple):
     label: str
-    measure: str  # "step", "start", "peak", "growth" or "command"
+    measure: str  # "step", "start", "peak", "growth", "size" or "command"
     ours: Case
     peer: Case | None
     other_peer: Case | None = None  # The better of the two counts.
@@ -43,9 +43,19 @@ def torchvision(backend: str) -> Iterator[Comparison]:
             ("both in mixed_bfloat16", {"precision": "mixed_bfloat16"}),
         ):
             yield Comparison(label, "step", replace(ours, **change), replace(peer, **change))
-    if backend == "tensorflow":  # The ONNX file is the same from every backend.
-        case = Case("ours", backend, "onnx", batch=1, steps=40)
-        yield Comparison("ONNX Runtime, batch 1", "step", case, replace(case, library="torchvision"))
+
+
+def serving(backend: str) -> Iterator[Comparison]:
+    if backend != "tensorflow":  # The ONNX file is the same from every backend.
+        return
+    ours = Case("ours", backend, "onnx", batch=1, steps=80)
+    int8, peer = replace(ours, precision="int8"), replace(ours, library="torchvision")
+    openvino = replace(peer, task="openvino")
+    yield Comparison("float32, against ONNX Runtime", "step", ours, peer)
+    yield Comparison("8 bits, against ONNX Runtime", "step", int8, peer)
+    yield Comparison("8 bits, file size", "size", int8, peer)
+    yield Comparison("8 bits, against OpenVINO", "step", int8, openvino)
+    yield Comparison("8 bits, against OpenVINO in 8 bits", "step", int8, replace(openvino, precision="int8"))
 
 
 def prediction(backend: str) -> Iterator[Comparison]:
@@ -102,5 +112,16 @@ def gpu(backend: str) -> Iterator[Comparison]:
 
 SECTIONS = {
     section.__name__: section
-    for section in (training, applications, torchvision, prediction, vqa, quick, variants, depth, gpu)
+    for section in (
+        training,
+        applications,
+        torchvision,
+        serving,
+        prediction,
+        vqa,
+        quick,
+        variants,
+        depth,
+        gpu,
+    )
 }

@@ -10,6 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 from PIL import Image
+from sklearn.datasets import load_sample_images
 
 import keras_densenet as kd
 from benchmarks.keras_models import build
@@ -88,16 +89,27 @@ def device_peak() -> int:
     )
 
 
+def export_int8(path: Path) -> None:
+    """With the published weights, whose negative scales cost a clip that initial weights would not."""
+    (folder := path.with_name("crops")).mkdir()
+    for index, photo in enumerate(load_sample_images().images * 16):
+        Image.fromarray(photo[:, 6 * index :][:, :427]).save(folder / f"{index}.png")
+    kd.export(kd.DenseNet121(), path, "onnx", int8=True, calibrate=folder)
+
+
 def main(case: Case) -> None:
-    keras.config.set_dtype_policy(case.precision)
+    keras.config.set_dtype_policy("float32" if case.precision == "int8" else case.precision)
     clock = Clock(case)
-    model = build(case)
     if case.task == "onnx":
         with tempfile.TemporaryDirectory() as scratch:
-            kd.export(model, Path(scratch, "model.onnx"), "onnx")
-            clock.time_onnx(Path(scratch, "model.onnx"), random_batch(case)[0])
+            path = Path(scratch, "model.onnx")
+            if case.precision == "int8":
+                export_int8(path)
+            else:
+                kd.export(build(case), path, "onnx")
+            clock.time_onnx(path, random_batch(case)[0])
     else:
-        {"train": time_fit, "predict": time_predict, "classify": time_classify}[case.task](model, clock)
+        {"train": time_fit, "predict": time_predict, "classify": time_classify}[case.task](build(case), clock)
     clock.report(device_peak())
 
 

@@ -21,11 +21,11 @@ class Case:
         str  # "ours", "drop-in", "stock" (keras.applications, or its layers), "torchvision" or "released"
     )
     backend: str = "torch"
-    task: str = "train"  # or "predict", "classify", "onnx" or "command"
+    task: str = "train"  # or "predict", "classify", "onnx", "openvino" or "command"
     model: str = "121"  # or "169", "bc100", "paper", "quick", or "block" and a depth, as in "block24"
     size: int = 224
     batch: int = 16
-    precision: str = "float32"
+    precision: str = "float32"  # or "mixed_bfloat16"; for an export, "int8"
     dropout: float = 0.0
     dilation_base: int = 1
     frozen: bool = False
@@ -51,6 +51,7 @@ class Clock:
     def __init__(self, case: Case, takes_turns: bool = True) -> None:
         self.case, self.count, self.takes_turns = case, 2 + case.steps, takes_turns
         self.seconds: list[float] = []
+        self.file_bytes = 0
         self._began = time.perf_counter()
 
     def end_step(self) -> None:
@@ -68,6 +69,7 @@ class Clock:
     def time_onnx(self, path: Path, images: object) -> None:
         import onnxruntime
 
+        self.file_bytes = path.stat().st_size
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         feed = {session.get_inputs()[0].name: images}
         self.time_calls(lambda: session.run(None, feed))
@@ -79,6 +81,7 @@ class Clock:
         measures = {
             "ms_per_image": [1000 * seconds / self.case.batch for seconds in self.seconds[2:]],
             "start_seconds": self.seconds[0],
+            "file_bytes": self.file_bytes,
             "peak_bytes": device_bytes or resident,
         }
         print(json.dumps(measures))

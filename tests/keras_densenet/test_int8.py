@@ -197,7 +197,11 @@ def test_close_calls_may_change_and_clear_ones_may_not(tmp_path):
     sure, close = [[0.9, 0.1]], [[0.51, 0.49]]
     flipped = sure * 80 + [[0.4, 0.6]] * 20
     report = compared(tmp_path, "classes", sure * 80 + close * 20, flipped)
-    assert (report.agreement, report.expected_loss, report.accuracy) == (0.8, pytest.approx(0.004, abs=1e-6), None)
+    assert (report.agreement, report.expected_loss, report.accuracy) == (
+        0.8,
+        pytest.approx(0.004, abs=1e-6),
+        None,
+    )
     with pytest.raises(kd.ExportError, match=r"changes 20\.0% of the answers"):
         compared(tmp_path, "classes", sure * 100, flipped)
     with pytest.raises(kd.ExportError, match=r"accuracy is 80\.0%, against 100\.0%"):
