@@ -140,8 +140,8 @@ def write_checked(
     difference = _largest_difference(module.load(float_path), probes, format)
     if not samples.calibration:
         return difference
-    module.write_int8(model, spec, float_path, samples.calibration, path)
-    return asdict(compare(spec, samples, module.load, path, float_path))
+    method = module.write_int8(model, spec, float_path, samples.calibration, path)
+    return asdict(compare(spec, samples, module.load, path, float_path, method))
 
 
 def _largest_difference(serve: Served, probes: list[Sample], format: str) -> float:

@@ -16,6 +16,9 @@ from keras_densenet.models.spec import ModelSpec
 from keras_densenet.serving.sample import Sample, Served
 from keras_densenet.serving.signature import signed_archive
 
+# Calibrated ranges are kept if they change the outputs on so many images by no more than this share.
+TRIAL_IMAGES, MAX_ERROR = 32, 0.1
+
 
 @contextlib.contextmanager
 def _converter(model: keras.Model, spec: ModelSpec) -> Iterator[tf.lite.TFLiteConverter]:
@@ -31,7 +34,9 @@ def write(model: keras.Model, spec: ModelSpec, path: Path) -> None:
 
 def write_int8(
     model: keras.Model, spec: ModelSpec, float_path: Path, calibration: Sequence[Sample], path: Path
-) -> None:
+) -> str:
+    """One range for a whole concatenation is too coarse for a deep DenseNet. It then gets none in advance."""
+
     def batches() -> Iterator[tuple[str, dict[str, np.ndarray]]]:
         most = max(len(sample.expected) for sample in calibration)
         for batch in (sample.batch() for sample in calibration):
@@ -43,6 +48,17 @@ def write_int8(
         warnings.filterwarnings("ignore", module="tensorflow.lite")  # It calls its own deprecated class.
         converter.optimizations, converter.representative_dataset = [tf.lite.Optimize.DEFAULT], batches
         path.write_bytes(converter.convert())
+        found, expected = (_outputs(each, calibration[:TRIAL_IMAGES]) for each in (path, float_path))
+        if np.linalg.norm(found - expected) <= MAX_ERROR * np.linalg.norm(expected):
+            return "static"
+        converter.representative_dataset = None
+        path.write_bytes(converter.convert())
+        return "dynamic"
+
+
+def _outputs(path: Path, samples: Sequence[Sample]) -> np.ndarray:
+    serve = load(path)
+    return np.concatenate([serve(sample.batch()).ravel() for sample in samples])
 
 
 def load(path: Path) -> Served:

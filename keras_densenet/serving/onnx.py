@@ -32,9 +32,10 @@ def write(model: keras.Model, spec: ModelSpec, path: Path) -> None:
 
 def write_int8(
     model: keras.Model, spec: ModelSpec, float_path: Path, calibration: Sequence[Sample], path: Path
-) -> None:
+) -> str:
     proto = quantize(onnx.load(float_path, "protobuf"), (sample.batch() for sample in calibration))
     path.write_bytes(proto.SerializeToString())
+    return "static"
 
 
 def load(path: Path) -> Served:

@@ -175,6 +175,15 @@ def test_what_cannot_be_calibrated_is_refused(tmp_path, classifier):
     assert not (tmp_path / "model").exists()
 
 
+@pytest.mark.once
+@pytest.mark.slow
+def test_litert_gives_up_ranges_that_are_too_coarse(tmp_path, monkeypatch):
+    monkeypatch.setattr("keras_densenet.serving.litert.MAX_ERROR", 0)
+    scenes = soc.dataset("validation", scenes=16)
+    report = kd.export(soc.pretrained_model(), tmp_path / "model", "litert", int8=True, calibrate=scenes)
+    assert report.method == "dynamic" and report.agreement > 0.98 and report.size < report.float_size / 2
+
+
 def compared(folder, output, floats, ours, truth=None):
     """The report on two exports that return these rows."""
     rows = {folder / "float": np.float32(floats), folder / "int8": np.float32(ours)}
@@ -189,7 +198,7 @@ def compared(folder, output, floats, ours, truth=None):
     def load(path):
         return lambda inputs: rows[path][int(inputs["image"])][None]
 
-    return compare(spec, Samples([], held_out), load, folder / "int8", folder / "float")
+    return compare(spec, Samples([], held_out), load, folder / "int8", folder / "float", "static")
 
 
 @pytest.mark.once(on="torch")
@@ -204,6 +213,8 @@ def test_close_calls_may_change_and_clear_ones_may_not(tmp_path):
     )
     with pytest.raises(kd.ExportError, match=r"changes 20\.0% of the answers"):
         compared(tmp_path, "classes", sure * 100, flipped)
+    with pytest.raises(kd.ExportError, match=r"changes 40\.0% of the answers"):
+        compared(tmp_path, "classes", close * 100, close * 60 + [[0.4, 0.6]] * 40)
     with pytest.raises(kd.ExportError, match=r"accuracy is 80\.0%, against 100\.0%"):
         compared(tmp_path, "classes", sure * 80 + close * 20, flipped, truth=[0] * 100)
     with pytest.raises(kd.ExportError, match="much worse"):

@@ -15,7 +15,7 @@ from keras_densenet.models.spec import ModelSpec
 from keras_densenet.serving.int8.samples import Samples
 from keras_densenet.serving.sample import Sample, Served
 
-MAX_LOSS = 0.02
+MAX_LOSS, MAX_CHANGED = 0.02, 0.25
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Int8Report:
     """An 8-bit export beside the float one of the same format, on images that it was not calibrated on.
 
     Args:
+        method: "static" for calibrated ranges. With "dynamic", LiteRT finds them as it runs.
         size: in bytes.
         milliseconds: the median time for one image, on this machine.
         agreement: the share of answers that are the float export's. Each of several labels is an answer.
@@ -30,6 +31,7 @@ class Int8Report:
         accuracy: None without labels. Then `why_unlabelled` may say why the data's were not used.
     """
 
+    method: str
     calibration_images: int
     checked_images: int
     size: int
@@ -44,7 +46,12 @@ class Int8Report:
 
 
 def compare(
-    spec: ModelSpec, samples: Samples, load: Callable[[Path], Served], path: Path, float_path: Path
+    spec: ModelSpec,
+    samples: Samples,
+    load: Callable[[Path], Served],
+    path: Path,
+    float_path: Path,
+    method: str,
 ) -> Int8Report:
     """Raises `ExportError` if the 8-bit export is much worse."""
     (ours, seconds), (floats, float_seconds) = (
@@ -70,10 +77,10 @@ def compare(
     fault = None
     if not np.isfinite(ours).all():
         fault = "its outputs are not finite"
-    elif right and _is_much(right[1] - right[0]):
+    elif right and _exceeds(right[1] - right[0], MAX_LOSS):
         fault = f"its accuracy is {right[0].mean():.1%}, against {right[1].mean():.1%}"
-    elif _is_much(losses):
-        fault = f"it changes {1 - agreement:.1%} of the answers, and not just close calls"
+    elif _exceeds(losses, MAX_LOSS) or _exceeds((said != float_said).ravel(), MAX_CHANGED):
+        fault = f"it changes {1 - agreement:.1%} of the answers"
     if fault:
         raise ExportError(
             f"The 8-bit export is much worse than the float one: on {images:,} images, {fault}. "
@@ -81,6 +88,7 @@ def compare(
         )
     accuracy, float_accuracy = (float(each.mean()) for each in right) if right else (None, None)
     return Int8Report(
+        method,
         len(samples.calibration),
         images,
         path.stat().st_size,
@@ -94,9 +102,9 @@ def compare(
     )
 
 
-def _is_much(losses: np.ndarray) -> bool:
-    """Beyond the limit by more than a standard error, so that one unlucky image among few decides nothing."""
-    return losses.mean() - losses.std() / np.sqrt(max(1, len(losses) - 1)) > MAX_LOSS
+def _exceeds(losses: np.ndarray, limit: float) -> bool:
+    """By more than a standard error, so that one unlucky image among few decides nothing."""
+    return losses.mean() - losses.std() / np.sqrt(max(1, len(losses) - 1)) > limit
 
 
 def _probabilities(spec: ModelSpec, serve: Served, samples: Sequence[Sample]) -> tuple[np.ndarray, float]:
