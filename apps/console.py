@@ -103,9 +103,7 @@ def show_int8_report(report: Mapping[str, Any]) -> None:
         f"the agreement with float32 is {report['agreement']:.2%}."
     )
     if report["method"] == "dynamic":
-        say(
-            "Calibrated ranges were too coarse, so this file finds them as it runs (dynamic quantisation)."
-        )
+        say("Calibrated ranges were too coarse, so this file finds them as it runs (dynamic quantisation).")
     if report["why_unlabelled"]:
         note(f"No accuracy, since the data has no labels to use: {report['why_unlabelled']}")
 
