@@ -16,7 +16,7 @@ from tests.helpers import run_python, start_python, wait_for
 OPERANDS = {"finetune": ["."], "classify": ["a.png"]}
 HUGE = str(10**30)
 ALLOWED = {
-    *((name, "0") for name in ("--seed", "--dropout", "--head-epochs", "--process-id")),
+    *((name, "0") for name in ("--seed", "--dropout", "--head-epochs", "--process-id", "--port")),
     *((name, HUGE) for name in ("--dilation-base", "--top", "--learning-rate")),
 }
 
