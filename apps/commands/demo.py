@@ -1,19 +1,12 @@
 """`keras-densenet demo`."""
 
-import importlib.util
-import ipaddress
-import os
-import socket
-import tempfile
-import threading
-import webbrowser
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from apps import options
-from apps.console import say
+from apps.options import given
 from apps.runtime import running
 
 
@@ -23,40 +16,15 @@ def demo(
         Argument(metavar="[MODEL]", help="A .keras file. By default, the shipped models and DenseNet-121."),
     ] = None,
     host: Annotated[
-        str, Option(help="The address to listen on. With 0.0.0.0, anyone on the network can use the page.")
-    ] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="The port, or 0 for any free one.")] = 7860,
-    browser: Annotated[bool, Option(help="Open the page in a browser.")] = True,
+        str | None,
+        Option(help="The address to listen on. With 0.0.0.0, anyone on the network can use the page."),
+    ] = None,
+    port: Annotated[int | None, Option(min=0, max=65535, help="The port, or 0 for any free one.")] = None,
+    browser: Annotated[bool | None, Option(help="Open the page in a browser, as is the default.")] = None,
     scaling: options.Scaling = None,
 ) -> None:
     """Try a model in the browser."""
-    with running(needs_tensorflow=model is None), tempfile.TemporaryDirectory() as uploads:
-        from keras_densenet import InputError
-        from keras_densenet.utils.files import load_model
+    with running(needs_tensorflow=model is None):
+        from apps.demo.launch import launch
 
-        if importlib.util.find_spec("gradio") is None:
-            raise InputError("The demo needs Gradio. Install keras-densenet's `demo` extra.")
-        # Settings meant for other Gradio programs could share the page, or open folders to it.
-        for name in [name for name in os.environ if name.startswith("GRADIO_")]:
-            del os.environ[name]
-        os.environ.update(GRADIO_TEMP_DIR=uploads, GRADIO_ANALYTICS_ENABLED="False")
-        import uvicorn
-
-        from apps.demo.models import Models
-        from apps.demo.server import application
-
-        models = Models(load_model(model) if model else None, scaling)
-        try:
-            family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-            listener = socket.create_server(address, family=family)
-        except OSError as error:
-            raise InputError(f"Cannot listen on {host}:{port}: {error.strerror}. Try --port 0.") from error
-        with listener:
-            listening = ipaddress.ip_address(address[0])
-            name = "localhost" if listening.is_unspecified else f"[{host}]" if ":" in host else host
-            app = application(models, [name, "localhost"] if listening.is_loopback else ["*"])
-            say(f"Serving on {(url := f'http://{name}:{listener.getsockname()[1]}')} until Ctrl-C.")
-            if browser:
-                threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
-            config = uvicorn.Config(app, log_level="critical", timeout_graceful_shutdown=1)
-            uvicorn.Server(config).run([listener])
+        launch(model, scaling, **given(host=host, port=port, browser=browser))
