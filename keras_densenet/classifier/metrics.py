@@ -20,6 +20,10 @@ BLOCK_ELEMENTS = 2**23
 MAX_TABULATED_CLASSES = 1000
 
 
+def thresholds_of(spec: ModelSpec) -> np.ndarray:
+    return np.array(spec.thresholds or [THRESHOLD] * len(spec.labels), "float32")
+
+
 class Predictions:
     """A model's probabilities for labelled examples: a row for each example, and a column for each label."""
 
@@ -40,7 +44,7 @@ class Predictions:
         next(rows, None)  # Lets a generator end, and raise what it has found.
 
     def thresholds(self) -> np.ndarray:
-        return np.array(self.spec.thresholds or [THRESHOLD] * len(self.spec.labels), "float32")
+        return thresholds_of(self.spec)
 
     def row_blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """The targets and probabilities of some examples at a time."""

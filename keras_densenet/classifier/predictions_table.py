@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from keras_densenet.classifier.metrics import MAX_TABULATED_CLASSES, THRESHOLD
+from keras_densenet.classifier.metrics import MAX_TABULATED_CLASSES, thresholds_of
 from keras_densenet.models.spec import ModelSpec
 from keras_densenet.utils.files import write_csv
 from keras_densenet.utils.types import PathLike
@@ -17,10 +17,7 @@ TOP = 5
 def predicted_labels(spec: ModelSpec, row: np.ndarray) -> list[str]:
     if spec.output != "labels":
         return [spec.labels[row.argmax()]]
-    return [
-        spec.labels[index]
-        for index in np.flatnonzero(row >= np.array(spec.thresholds or THRESHOLD, "float32"))
-    ]
+    return [spec.labels[index] for index in np.flatnonzero(row >= thresholds_of(spec))]
 
 
 def write_predictions(

@@ -8,7 +8,7 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from keras_densenet.classifier.metrics import THRESHOLD
+from keras_densenet.classifier.metrics import thresholds_of
 from keras_densenet.data.dataset import UNKNOWN
 from keras_densenet.errors import ExportError
 from keras_densenet.models.spec import ModelSpec
@@ -61,7 +61,7 @@ def compare(
     said: np.ndarray
     float_said: np.ndarray
     if spec.output == "labels":
-        thresholds = np.array(spec.thresholds or THRESHOLD, "float32")
+        thresholds = thresholds_of(spec)
         said, float_said = ours >= thresholds, floats >= thresholds
         # Summed over an image's labels, since most are plainly absent and would hide the others.
         margins = np.abs(floats - thresholds) / np.where(float_said, 1 - thresholds, thresholds).clip(1e-6)
