@@ -1,12 +1,15 @@
 """Changes to tf2onnx's graph that keep its result, and let ONNX Runtime run it or run it faster."""
 
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from keras_densenet.serving.int8.plan import attributes_of
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {each.name: helper.get_attribute_value(each) for each in node.attribute}
 
 
 def tidy(graph: onnx.GraphProto) -> None:

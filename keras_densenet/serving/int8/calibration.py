@@ -1,6 +1,6 @@
 """Measuring a float graph's tensors, and choosing the range that each channel's bytes cover."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +15,13 @@ LEVELS = 255
 MARGIN = 1.25
 # A channel that the calibration images hardly excite still gets this share of its map's median range.
 SMALLEST_RANGE = 0.5
+# How each statistic is reduced over an image's positions, and then over the images.
+REDUCTIONS: dict[str, tuple[str, Callable[..., np.ndarray]]] = {
+    "min": ("ReduceMin", np.min),
+    "max": ("ReduceMax", np.max),
+    "mean": ("ReduceMean", np.mean),
+    "nonzero": ("ReduceMean", np.mean),
+}
 
 
 class Encoding(NamedTuple):
@@ -88,15 +95,13 @@ def _measure(
         output = f"{name}/{kind}"
         if kind == "nonzero":
             probed.graph.node.append(helper.make_node("Sign", [name], [name := f"{name}/sign"]))
-        reduction = {"min": "ReduceMin", "max": "ReduceMax"}.get(kind, "ReduceMean")
-        probed.graph.node.append(helper.make_node(reduction, [name], [output], axes=[2, 3], keepdims=0))
+        probed.graph.node.append(
+            helper.make_node(REDUCTIONS[kind][0], [name], [output], axes=[2, 3], keepdims=0)
+        )
         probed.graph.output.append(helper.make_empty_tensor_value_info(output))
     session = onnxruntime.InferenceSession(probed.SerializeToString(), providers=["CPUExecutionProvider"])
-    names = {each.name for each in session.get_inputs()}
-    runs = [session.run(None, {name: batch[name] for name in names}) for batch in batches]
+    runs = [session.run(None, batch) for batch in batches]
     return {
-        (name, kind): {"min": np.min, "max": np.max}.get(kind, np.mean)(np.concatenate(rows), axis=0).astype(
-            float
-        )
+        (name, kind): REDUCTIONS[kind][1](np.concatenate(rows), axis=0).astype(float)
         for (name, kind), rows in zip(wanted, zip(*runs, strict=True), strict=True)
     }

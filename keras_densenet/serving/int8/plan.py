@@ -12,6 +12,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from keras_densenet.serving.onnx_passes import attributes_of
+
 
 class View(NamedTuple):
     """The float tensor `gain * clip(x, low, high) + offset`, with one of each for every channel.
@@ -67,10 +69,6 @@ type Operation = onnx.NodeProto | Quantize | Dequantize | Convolve
 
 def bytes_of(name: str) -> str:
     return f"{name}/bytes"
-
-
-def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
-    return {each.name: helper.get_attribute_value(each) for each in node.attribute}
 
 
 def plan(graph: onnx.GraphProto) -> list[Operation]:
