@@ -26,6 +26,10 @@ def answer_question(
     return soc.ask(model, image, question, explain, clean=clean)._asdict()
 
 
+def reply_text(reply: dict[str, Any]) -> str:
+    return f"{reply['answer']} ({reply['probability']:.1%})"
+
+
 @cache
 def _shipped_model(ternary: bool) -> keras.Model:
     import sort_of_clevr as soc

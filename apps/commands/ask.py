@@ -33,14 +33,14 @@ def ask(
     *model, image, question = words
     folder = explanation_folder(explain, out)
     with running(needs_tensorflow=False):
-        from apps.asking import answer_question
+        from apps.asking import answer_question, reply_text
         from keras_densenet.utils.files import load_model
 
         reply = answer_question(load_model(*model) if model else None, image, question, folder, not as_is)
         if as_json:
             show_json(given(**reply))
             return
-        say(f"{reply['answer']} ({reply['probability']:.1%})")
+        say(reply_text(reply))
         if reply.get("unknown_words"):
             note(f"Left out words that the model has never seen: {', '.join(reply['unknown_words'])}")
         if reply["explanation"]:

@@ -49,11 +49,11 @@ def export(
         )
     with running(needs_tensorflow=False):
         import keras_densenet as kd
-        from keras_densenet.models.spec import answers_questions, reads_words
+        from keras_densenet.models.spec import reads_vectors
         from keras_densenet.utils.files import load_model
 
         source = load_model(model)
-        takes_scenes = int8 and answers_questions(source) and not reads_words(source)
+        takes_scenes = int8 and reads_vectors(source)
         with native_output_silenced():
             result = kd.export(
                 source,

@@ -14,7 +14,7 @@ from PIL import Image
 import keras_densenet as kd
 from apps.asking import answer_question
 from apps.console import printable
-from keras_densenet.models.spec import answers_questions, classifier_spec, reads_words
+from keras_densenet.models.spec import answers_questions, classifier_spec, reads_vectors, reads_words
 
 # Neither Keras nor matplotlib may be used by two threads at once.
 _ONE_AT_A_TIME = threading.Lock()
@@ -29,7 +29,7 @@ class Models:
     def __init__(self, model: keras.Model | None = None, scaling: str | None = None) -> None:
         self.model, self.scaling = model, scaling
         self.reads_words = model is not None and reads_words(model)
-        self.takes_scenes = model is None or (answers_questions(model) and not self.reads_words)
+        self.takes_scenes = model is None or reads_vectors(model)
         self.classifies = model is None or not answers_questions(model)
         if model is not None and self.classifies:
             classifier_spec(model, scaling)

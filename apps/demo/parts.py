@@ -25,10 +25,6 @@ def upload() -> gr.File:
     return gr.File(label="Image", height=150)
 
 
-def answer_text(reply: dict[str, Any]) -> str:
-    return f"{reply['answer']} ({reply['probability']:.1%})"
-
-
 def on(
     triggers: Sequence[Any],
     work: Callable[..., Sequence[Any] | None],

@@ -7,6 +7,7 @@ from typing import Any
 
 import gradio as gr
 
+from apps.asking import reply_text
 from apps.demo import parts
 from apps.demo.board import Board
 from apps.demo.models import Models
@@ -59,7 +60,7 @@ def scene_page(models: Models, page: gr.Blocks) -> None:
         with tempfile.TemporaryDirectory() as folder:
             current.pixels().save(file := Path(folder, "scene.png"))
             reply, picture = models.ask(file, text, explain=True, clean=False)
-        return [parts.answer_text(reply), current.true_answer(text), picture]
+        return [reply_text(reply), current.true_answer(text), picture]
 
     scene.select(click, [board], [board, scene, problem], trigger_mode="multiple", show_progress="hidden")
     new.click(draw, None, [board, scene], show_progress="hidden")

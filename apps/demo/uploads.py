@@ -5,6 +5,7 @@ from typing import Any
 
 import gradio as gr
 
+from apps.asking import reply_text
 from apps.demo import parts
 from apps.demo.models import Models
 
@@ -47,6 +48,6 @@ def question_page(models: Models) -> None:
             return None
         reply, picture = models.ask(Path(path), text, explain=True)
         unknown = ", ".join(reply["unknown_words"])
-        return [parts.answer_text(reply) + (unknown and f"\nLeft out, as never seen: {unknown}"), picture]
+        return [reply_text(reply) + (unknown and f"\nLeft out, as never seen: {unknown}"), picture]
 
     parts.on([file.change, question.submit], ask, [file, question], [answer, heat], problem)

@@ -113,6 +113,10 @@ def reads_words(model: keras.Model) -> bool:
     return answers_questions(model) and bool(spec_of(model).vocabulary)
 
 
+def reads_vectors(model: keras.Model) -> bool:
+    return answers_questions(model) and not reads_words(model)
+
+
 def image_shape(model: keras.Model) -> tuple[int, ...]:
     """Height, width and channels. A side that is free gets the usual size."""
     image = model.input["image"] if answers_questions(model) else model.inputs[0]
